@@ -1,0 +1,59 @@
+"""What a row of the benchmark table is."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+OURS, LIMIT = "fastnorm", "limit"
+FULL_SIZE = 256 * 2**20
+Call = Callable[[], Any]
+# Takes the job's input and does any untimed set-up, imports included; returns the call to time.
+Contender = Callable[[Any], Call]
+
+
+class Table(NamedTuple):
+    """A random input: as many rows as fit in the size asked for."""
+
+    columns: int
+    dtype: str = "float32"
+    order: str = "C"
+
+    def make(self, size: int) -> np.ndarray:
+        rows = max(size // (self.columns * np.dtype(self.dtype).itemsize), 4)
+        rng = np.random.default_rng(0)
+        values = rng.standard_normal(rows * self.columns, np.dtype(self.dtype))
+        x = values.reshape(rows, self.columns, order=self.order)
+        x *= rng.uniform(0.5, 2, self.columns)
+        x += rng.uniform(-3, 3, self.columns)
+        return x
+
+    def __str__(self) -> str:
+        return f"{self.columns:,} column{'s' * (self.columns > 1)}, {self.dtype}, {self.order}"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    inputs: tuple[Any, ...]  # each has `make(size)` and a short `str`
+    ours: Contender
+    peers: Mapping[str, Contender]
+    limit: Contender | None = None
+    speedup: float | None = None  # the target over the fastest peer that is right
+    slack: float | None = None  # the target: at most this many times the limit
+    tolerance: float = 1e-3  # a peer further than this from our answer is wrong
+    # Reduces each contender's result to comparable numbers, outside the timing.
+    answer: Callable[[Any], Any] = field(default=lambda result: result)
+
+    def contenders(self) -> Iterator[tuple[str, Contender]]:
+        yield OURS, self.ours
+        yield from self.peers.items()
+        if self.limit:
+            yield LIMIT, self.limit
+
+    def agree(self, ours: Any, theirs: Any) -> bool:
+        a, b = (np.asarray(self.answer(result)) for result in (ours, theirs))
+        return a.size == b.size and np.allclose(
+            a, b.reshape(a.shape), self.tolerance, self.tolerance
+        )

@@ -1,0 +1,92 @@
+"""Results as Markdown tables and a chart, losses included."""
+
+import itertools
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.job import OURS
+from benchmarks.timing import Result
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.1f} ms" if seconds > 5e-4 else f"{seconds * 1e6:.1f} µs"
+
+
+def _misses(result: Result) -> list[str]:
+    job = result.job
+    behind = job.speedup and result.speedup and result.speedup < job.speedup
+    loose = job.slack and result.slack and result.slack > job.slack
+    return [name for name, missed in (("peer", behind), ("limit", loose)) if missed]
+
+
+def heading(result: Result) -> str:
+    job = result.job
+    targets = [f"{job.speedup:g}x the fastest right peer"] if job.speedup else []
+    targets += [f"within {job.slack:g}x of the limit"] if job.slack else []
+    columns = ["Input", OURS, *(f"vs {name}" for name in job.peers), "Time / limit", "Missed"]
+    rule = "|---|" + "--:|" * (len(columns) - 2) + "---|"
+    return f"### {job.name}\n\nTarget: {'; '.join(targets)}.\n\n| {' | '.join(columns)} |\n{rule}"
+
+
+def row(result: Result) -> str:
+    cells = [result.label, _duration(result.seconds[OURS])]
+    for name in result.job.peers:
+        if name in result.missing:
+            cells.append(f"needs `{result.missing[name]}`")
+        else:
+            cells.append(f"{result.peers[name]:.1f}x" + " (wrong)" * (name in result.wrong))
+    cells += [f"{result.slack:.2f}" if result.slack else "", ", ".join(_misses(result))]
+    return f"| {' | '.join(cells)} |"
+
+
+def _by_job(results: list[Result]) -> Iterator[list[Result]]:
+    return (list(group) for _, group in itertools.groupby(results, lambda r: r.job.name))
+
+
+def tables(results: list[Result]) -> str:
+    return "\n\n".join("\n".join([heading(rows[0]), *map(row, rows)]) for rows in _by_job(results))
+
+
+def headlines(results: list[Result]) -> str:
+    lines = ["| Job | Over the fastest right peer: median (range) |", "|---|--:|"]
+    for rows in _by_job(results):
+        if ratios := [r.speedup for r in rows if r.speedup]:
+            span = f" ({min(ratios):.1f} to {max(ratios):.1f})" * (len(ratios) > 1)
+            lines.append(f"| {rows[0].job.name} | {statistics.median(ratios):.1f}x{span} |")
+    return "\n".join(lines)
+
+
+def rewrite(page: Path, section: str, text: str) -> None:
+    """Replace what stands between a section's two marker comments."""
+    opening, closing = f"<!-- {section} -->", f"<!-- /{section} -->"
+    old = page.read_text(encoding="utf-8")
+    new, found = re.subn(
+        f"(?s){opening}.*{closing}", lambda _: f"{opening}\n{text}\n{closing}", old
+    )
+    if not found:
+        raise ValueError(f"{page} has no {opening} section")
+    page.write_text(new, encoding="utf-8")
+
+
+def chart(results: list[Result], path: Path) -> None:
+    """A dot for each input, at its speed-up over the fastest right peer."""
+    from matplotlib.figure import Figure
+
+    groups = list(_by_job([result for result in results if result.speedup]))
+    figure = Figure(figsize=(8, 1.1 + 0.3 * len(groups)), layout="constrained")
+    axes = figure.subplots()
+    for y, rows in enumerate(groups):
+        colours = ["#c0392b" if r.speedup < 1 else "#1f6fb2" for r in rows]
+        axes.scatter([r.speedup for r in rows], [y] * len(rows), c=colours, alpha=0.7, zorder=2)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_xscale("log")
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], minor=False)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_yticks(range(len(groups)), [rows[0].job.name for rows in groups])
+    axes.set_ylim(len(groups) - 0.5, -0.5)
+    axes.set_xlabel("Speed over the fastest right peer; one dot for each input")
+    axes.grid(color="#e3e3e3")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

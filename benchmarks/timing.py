@@ -1,0 +1,71 @@
+"""Running one job: check the answers, then time the contenders in turn."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.job import LIMIT, OURS, Call, Job
+
+_SHORTEST_BATCH = 2e-3
+_SLOW = 0.5  # seconds; such a peer is far behind, and is timed only every third round
+Clock = Callable[[Call, int], float]
+
+
+@dataclass
+class Result:
+    job: Job
+    label: str
+    seconds: dict[str, float] = field(default_factory=dict)
+    wrong: set[str] = field(default_factory=set)
+    missing: dict[str, str] = field(default_factory=dict)  # peer: the module it lacks
+
+    @property
+    def peers(self) -> dict[str, float]:
+        """How many times faster we are than each peer."""
+        rivals = (name for name in self.job.peers if name in self.seconds)
+        return {name: self.seconds[name] / self.seconds[OURS] for name in rivals}
+
+    @property
+    def speedup(self) -> float | None:
+        return min((r for name, r in self.peers.items() if name not in self.wrong), default=None)
+
+    @property
+    def slack(self) -> float | None:
+        return self.seconds[OURS] / self.seconds[LIMIT] if LIMIT in self.seconds else None
+
+
+def wall_clock(call: Call, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_clock) -> Result:
+    result, data = Result(job, str(source)), source.make(size)
+    calls = {}
+    for name, contender in job.contenders():
+        try:
+            calls[name] = contender(data)
+        except ModuleNotFoundError as error:
+            result.missing[name] = str(error.name)
+    ours = calls[OURS]()
+    for name in calls.keys() - {OURS}:
+        theirs = calls[name]()
+        if name != LIMIT and not job.agree(ours, theirs):
+            result.wrong.add(name)
+
+    samples = {name: [clock(call, 1)] for name, call in calls.items()}
+    for turn in range(rounds):
+        for name, call in calls.items():
+            estimate = samples[name][-1]
+            if estimate < _SLOW:
+                time.sleep(0.02)  # let the previous contender's threads stop spinning
+                call()
+            elif turn % 3:
+                continue
+            samples[name].append(clock(call, int(_SHORTEST_BATCH / estimate) + 1))
+    result.seconds = {name: statistics.median(times[1:]) for name, times in samples.items()}
+    return result

@@ -1,0 +1,46 @@
+"""Normalise data at the speed of memory: statistics in, transform out.
+
+>>> import numpy as np, fastnorm as fn
+>>> scale = fn.fit.standard(np.array([[1.0, 10.0], [3.0, 30.0]]))
+>>> scale(np.array([2.0, 40.0]))
+array([0., 2.])
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Each public name and its module. They load on first use, since importing Numba takes a while.
+_HOMES = {
+    "Stats": "statistics",
+    "Transform": "transform",
+    "center": "oneshot",
+    "fit": "fit",
+    "load": "loading",
+    "rescale": "oneshot",
+    "standardize": "oneshot",
+    "stats": "statistics",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from fastnorm import fit as fit
+    from fastnorm.loading import load as load
+    from fastnorm.oneshot import center as center
+    from fastnorm.oneshot import rescale as rescale
+    from fastnorm.oneshot import standardize as standardize
+    from fastnorm.statistics import Stats as Stats
+    from fastnorm.statistics import stats as stats
+    from fastnorm.transform import Transform as Transform
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fastnorm' has no attribute {name!r}")
+        module = importlib.import_module(f"fastnorm.{_HOMES[name]}")
+        globals()[name] = module if name == _HOMES[name] else getattr(module, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

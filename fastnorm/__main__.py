@@ -1,0 +1,3 @@
+from fastnorm.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""The CPU back end: plans a kernel for a layout, remembers the plan, and launches it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from fastnorm.cpu import apply, reduce
+from fastnorm.cpu.kernel import compiled
+from fastnorm.cpu.panels import PanelType, Spacing, table_type
+from fastnorm.cpu.threads import NO_FAULT, run_in_parallel
+from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, Tiling, Work, tile
+from fastnorm.dtypes import FLOAT64, DType, Floats, overflow_limit
+from fastnorm.jobs import FaultError, Mapping, Scaler, UnusableFeatureError
+from fastnorm.layout import Forms, Ints, Layout, canonical, forms_of
+
+Array: TypeAlias = NDArray[Any]
+Launch: TypeAlias = Callable[[tuple[Any, ...]], int]
+
+_MOMENTS = table_type(reduce.FIELDS)
+_INTEGERS = types.CPointer(types.int64)
+_REHEARSAL, _PERFORMANCE = np.ones(1, np.int64), np.zeros(1, np.int64)
+_remembered = functools.lru_cache(maxsize=256)
+
+
+def _launcher(kernel: Any, tasks: int, parallel: bool) -> Launch:
+    if parallel:
+        return functools.partial(run_in_parallel, kernel, tasks)
+    return functools.partial(kernel, 0, tasks)
+
+
+def _tiled_launcher(task: Callable[..., int], tiling: Tiling, *parameters: Any) -> Launch:
+    kernel = compiled(task, GEOMETRY_TYPE, *tiling.panels, *parameters)
+    return _launcher(kernel, tiling.tasks, tiling.parallel)
+
+
+def _sweep(tiling: Tiling) -> reduce.Sweep:
+    return reduce.sweep_across if tiling.across else reduce.sweep_along
+
+
+def _painter(tiling: Tiling) -> apply.Painter:
+    return apply.map_across if tiling.across else apply.map_along
+
+
+@_remembered
+def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
+    kernel = compiled(reduce.merge_task, _INTEGERS, _MOMENTS, _MOMENTS)
+    tasks = -(-features // MAX_STRIP)
+    return _launcher(kernel, tasks, tasks > 16), np.array([features, parts], np.int64)
+
+
+def merge_into(total: Floats, parts: Floats) -> None:
+    """Merge one table of moments, or a stack of them, into `total`. All are C-contiguous."""
+    if total.size:
+        launch, sizes = _plan_merge(total.shape[1], parts.size // total.size)
+        launch((sizes, total, parts))
+
+
+@_remembered
+def _plan_moments(shape: Ints, axes: Ints, forms: Forms) -> tuple[Launch, Layout, Any, Ints]:
+    layout = canonical(shape, axes, forms)
+    tiling = tile(layout, forms, Work.REDUCE)
+    launch = _tiled_launcher(reduce.reduce_task, tiling, _MOMENTS, _sweep(tiling))
+    return launch, layout, tiling.geometry, (tiling.shares, reduce.FIELDS, layout.features)
+
+
+def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> Floats:
+    """The moments of each feature of a non-empty array, as a (fields, features) table."""
+    launch, layout, geometry, shape = _plan_moments(x.shape, axes, forms_of(x, mask, weights))
+    partials = np.empty(shape)
+    launch((geometry, x, mask, weights, partials))
+    total = partials[0]
+    if len(partials) > 1:
+        total = total.copy()
+        merge_into(total, partials[1:])
+    return layout.to_c_order(total)
+
+
+def _shared_values(constants: tuple[float, ...], dtype: DType) -> Floats:
+    return np.array([overflow_limit(dtype), *constants])
+
+
+def _raise_fault(fault: int, layout: Layout) -> None:
+    if fault == apply.UNUSABLE:
+        raise UnusableFeatureError
+    raise FaultError(layout.array_index(fault))
+
+
+@_remembered
+def _plan_map(
+    shape: Ints, axes: Ints, forms: Forms, curve: Any, rows: int, constants: int
+) -> tuple[Launch, Layout, Tiling]:
+    layout = canonical(shape, axes, forms)
+    tiling = tile(layout, forms, Work.MAP)
+    tables = table_type(rows), table_type(1 + constants)
+    return _tiled_launcher(apply.map_task, tiling, *tables, curve, _painter(tiling)), layout, tiling
+
+
+def mapper(
+    mapping: Mapping, x: Array, mask: Array | None, out: Array, axes: Ints
+) -> Callable[[Array, Array | None, Array], None]:
+    """A function that applies `mapping` to non-empty arrays laid out like these."""
+    rows, constants = len(mapping.parameters), len(mapping.constants)
+    forms = forms_of(x, mask, out)
+    launch, layout, tiling = _plan_map(x.shape, axes, forms, mapping.curve, rows, constants)
+    geometry, shared = tiling.geometry, _shared_values(mapping.constants, out.dtype)
+    table = layout.to_memory_order(mapping.parameters)
+    if tiling.fold > 1:
+        table = np.tile(table.reshape(rows, -1, layout.kept[0].size), tiling.fold)
+    table = np.ascontiguousarray(table)
+
+    def run(x: Array, mask: Array | None, out: Array) -> None:
+        fault = launch((geometry, x, mask, out, table, shared))
+        if fault != NO_FAULT:
+            _raise_fault(fault, layout)
+
+    return run
+
+
+@_remembered
+def _plan_fit_and_map(
+    shape: Ints, axes: Ints, forms: Forms, scaler: Scaler
+) -> tuple[Launch, Layout, Any, Floats] | None:
+    layout = canonical(shape, axes, forms)
+    tiling = tile(layout, forms, Work.BOTH)
+    if tiling.shares > 1:
+        return None
+    assert forms[2]
+    shared = _shared_values(scaler.constants, forms[2][0])
+    arrays = table_type(len(shared)), _INTEGERS, PanelType(FLOAT64, Spacing.ONES)
+    formulas = scaler.rule, scaler.curve, _sweep(tiling), _painter(tiling)
+    launch = _tiled_launcher(apply.fit_and_map_task, tiling, *arrays, *formulas)
+    return launch, layout, tiling.geometry, shared
+
+
+def fit_and_map(scaler: Scaler, x: Array, mask: Array | None, out: Array, axes: Ints) -> bool:
+    """Fit and apply in one kernel. False, with nothing done, if two passes are better."""
+    plan = _plan_fit_and_map(x.shape, axes, forms_of(x, mask, out), scaler)
+    if plan is None:
+        return False
+    launch, layout, geometry, shared = plan
+    # In place, find any feature that cannot be fitted before overwriting the others.
+    for mode in (_REHEARSAL, _PERFORMANCE) if np.may_share_memory(x, out) else (_PERFORMANCE,):
+        fault = launch((geometry, x, mask, out, shared, mode))
+        if fault != NO_FAULT:
+            _raise_fault(fault, layout)
+    return True

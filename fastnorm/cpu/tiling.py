@@ -1,0 +1,215 @@
+"""Cutting an array into tasks. The cut depends on its layout alone, never on the threads.
+
+A task owns a *strip* of neighbouring features and a *share* of their samples, and meets them
+as panels. Vector lanes run *across* the features (a panel row is a sample) or *along* the
+samples (a panel row is a feature), whichever lies closer in memory. Narrow rows that follow one
+another are *folded*: several are read as one, so that three channels still fill the lanes.
+"""
+
+import enum
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numba
+import numpy as np
+
+from fastnorm.cpu.lanes import LANES
+from fastnorm.cpu.panels import Panel, PanelType, Spacing, window
+from fastnorm.dtypes import FLOAT64
+from fastnorm.formulas.ops import formula
+from fastnorm.layout import Axis, Form, Forms, Layout, continues, distance
+
+MAX_STRIP = 1024  # features whose moments stay in the first-level cache
+RUN = 256 * LANES  # samples summed between merges, when lanes run along them
+_MAX_MAP_STRIP = 16384  # features whose parameters stay in the second
+_MIN_STRIP = 512  # narrower pieces of a row are slow to fetch
+_CACHED_BYTES = 512 * 1024  # what a task can read twice for the price of once
+_PARALLEL_BYTES = 256 * 1024  # below this, waking threads costs more than it saves
+_MIN_TASK_BYTES = 128 * 1024
+_MIN_SHARE = 256  # samples; with fewer, merging the shares would show in the time
+_TASKS = 64
+
+_OPERANDS = 3  # the data, its mask, and the weights or the output
+_AXES = np.int64, (64, 1 + _OPERANDS)  # each one's size, then its strides; innermost first
+_GEOMETRY = np.dtype(
+    [
+        ("features", np.int64),
+        ("samples", np.int64),
+        ("width", np.int64),  # features on the innermost kept axis
+        ("height", np.int64),  # samples on the innermost reduced axis
+        ("strip", np.int64),
+        ("strips", np.int64),  # to a width
+        ("share", np.int64),
+        ("fold", np.int64),
+        ("band", np.int64),  # panel rows summed between merges
+        ("gapless", np.int64),  # whether a panel's rows follow one another in memory
+        ("row_steps", np.int64, _OPERANDS),
+        ("column_steps", np.int64, _OPERANDS),
+        ("kept", *_AXES),
+        ("reduced", *_AXES),
+    ]
+)
+GEOMETRY_TYPE = numba.from_dtype(_GEOMETRY)
+Geometry: TypeAlias = Any  # a record of that type, inside a kernel
+Operands: TypeAlias = tuple[Panel, Panel, Panel]
+
+
+class Work(enum.Enum):
+    REDUCE = enum.auto()
+    MAP = enum.auto()
+    BOTH = enum.auto()
+
+
+class Tiling(NamedTuple):
+    geometry: Any
+    panels: tuple[PanelType, ...]  # one for each operand
+    across: bool
+    fold: int
+    shares: int
+    tasks: int
+    parallel: bool
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _choose_fold(features: Axis, samples: Axis) -> int:
+    fold = LANES // math.gcd(features.size, LANES)
+    worthwhile = features.size < 4 * LANES and samples.size >= 8 * fold
+    return fold if worthwhile and continues(features, samples) else 1
+
+
+def _runs_across(features: Axis, samples: Axis) -> bool:
+    """Follow memory, unless that would leave most lanes idle."""
+    if distance(features) < distance(samples):
+        folds = _choose_fold(features, samples) > 1
+        return folds or features.size >= min(LANES // 2, samples.size)
+    return samples.size < min(LANES, features.size)
+
+
+def _choose_strip(layout: Layout, across: bool, cached: int, work: Work) -> int:
+    """How many features a task takes, when `cached` whole ones fit in cache."""
+    if distance(layout.kept[0]) >= distance(layout.reduced[0]):
+        # Each feature has its own stretch of memory. Read a long one through before the next.
+        strip = 1 if layout.reduced[0].size > RUN else min(max(cached // 4, 1), MAX_STRIP)
+    elif not across:
+        strip = LANES
+    elif work is Work.MAP:
+        strip = _MAX_MAP_STRIP
+    else:
+        strip = min(cached, MAX_STRIP) if work is Work.BOTH and cached >= _MIN_STRIP else MAX_STRIP
+    return min(strip - strip % LANES or strip, layout.kept[0].size)
+
+
+def _choose_band(period: int, itemsize: int) -> int:
+    """Tall bands merge less often, and short ones stay in the first-level cache."""
+    elements, fewest_rows = (8192, 16) if itemsize < 8 else (2048, 8)
+    return min(max(elements // period, fewest_rows), 256)
+
+
+def _panel_type(form: Form | None, lanes: int, step: int, absent: Spacing) -> PanelType:
+    if form is None:
+        return PanelType(FLOAT64, absent)
+    if step == form[0].itemsize or lanes == 1:
+        return PanelType(form[0], Spacing.DENSE)
+    one_weight = step == 0 and absent is Spacing.ONES
+    return PanelType(form[0], Spacing.REPEATED if one_weight else Spacing.STRIDED)
+
+
+def tile(layout: Layout, operands: Forms, work: Work) -> Tiling:
+    line, run = layout.kept[0], layout.reduced[0]
+    itemsize = operands[0][0].itemsize
+    feature_bytes = layout.samples * itemsize
+    cached = _CACHED_BYTES // feature_bytes
+    across = _runs_across(line, run)
+    fold = _choose_fold(line, run) if across else 1
+    strip = _choose_strip(layout, across, cached, work)
+    strips = _ceil_div(line.size, strip)
+    columns = layout.features // line.size * strips
+
+    parallel = feature_bytes * layout.features >= _PARALLEL_BYTES
+    shares = 1
+    if parallel and not (work is Work.BOTH and strip <= cached and columns > 1):
+        by_size = feature_bytes * strip // _MIN_TASK_BYTES
+        by_samples = layout.samples // (LANES if work is Work.MAP else _MIN_SHARE)
+        shares = max(min(_TASKS // columns, by_size, by_samples), 1)
+    share = _ceil_div(layout.samples, shares * LANES) * LANES
+    shares = _ceil_div(layout.samples, share)
+
+    rows, lanes = (run, line) if across else (line, run)
+    fields = {
+        "features": layout.features,
+        "samples": layout.samples,
+        "width": line.size,
+        "height": run.size,
+        "strip": strip,
+        "strips": strips,
+        "share": share,
+        "fold": fold,
+        "band": _choose_band(strip * fold, itemsize),
+        "gapless": strip == line.size and continues(line, run),
+        "row_steps": [stride * fold for stride in rows.strides],
+        "column_steps": lanes.strides,
+    }
+    geometry = np.zeros((), _GEOMETRY)
+    for name, value in fields.items():
+        geometry[name] = value
+    for name, axes in ("kept", layout.kept), ("reduced", layout.reduced):
+        geometry[name][: len(axes)] = [(axis.size, *axis.strides) for axis in axes]
+
+    absent = Spacing.ZEROS, Spacing.ZEROS, Spacing.ONES
+    panels = tuple(map(_panel_type, operands, [lanes.size] * _OPERANDS, lanes.strides, absent))
+    tasks = columns * shares
+    return Tiling(geometry, panels, across, fold, shares, tasks, parallel and tasks > 1)
+
+
+class Block(NamedTuple):
+    """The features and samples of one task."""
+
+    feature: int
+    width: int
+    start: int
+    stop: int
+
+
+@formula
+def block_of(task: int, g: Geometry) -> Block:
+    columns = g.features // g.width * g.strips
+    share, column = task // columns, task % columns
+    first = column % g.strips * g.strip
+    start = share * g.share
+    feature = column // g.strips * g.width + first
+    return Block(feature, min(g.strip, g.width - first), start, min(start + g.share, g.samples))
+
+
+@formula
+def _offset(axes: Any, index: int, operand: int) -> int:
+    offset = axis = 0
+    while index >= axes[axis, 0]:
+        offset += index % axes[axis, 0] * axes[axis, 1 + operand]
+        index //= axes[axis, 0]
+        axis += 1
+    return int(offset + index * axes[axis, 1 + operand])
+
+
+@formula
+def _placement(g: Geometry, feature: int, sample: int, operand: int) -> tuple[int, int, int]:
+    offset = _offset(g.kept, feature, operand) + _offset(g.reduced, sample, operand)
+    return offset, g.row_steps[operand], g.column_steps[operand]
+
+
+@formula
+def panels_at(operands: Operands, g: Geometry, feature: int, sample: int) -> Operands:
+    """Each operand as a panel whose first element is that of `feature` and `sample`."""
+    return (
+        window(operands[0], *_placement(g, feature, sample, 0)),
+        window(operands[1], *_placement(g, feature, sample, 1)),
+        window(operands[2], *_placement(g, feature, sample, 2)),
+    )
+
+
+@formula
+def run_length(g: Geometry, sample: int, stop: int) -> int:
+    """How many samples from this one on are evenly spaced, and so fit in one panel."""
+    return int(min(stop - sample, g.height - sample % g.height))

@@ -1,0 +1,48 @@
+"""Which element types kernels read, and which they write."""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+DType: TypeAlias = np.dtype[Any]
+Floats: TypeAlias = NDArray[np.float64]
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+# NumPy has no bfloat16. Arrays of this type carry its bits.
+BFLOAT16: DType = np.dtype([("bfloat16", np.uint16)])
+
+
+def is_float(dtype: DType) -> bool:
+    return (dtype.kind == "f" and dtype.itemsize <= 8) or dtype == BFLOAT16
+
+
+def dtype_name(dtype: DType) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
+
+
+def check_readable(dtype: DType, argument: str) -> None:
+    if dtype.kind not in "biu" and not is_float(dtype):
+        raise TypeError(
+            f"{argument} must hold bools, integers or floats of up to 64 bits, not {dtype}"
+        )
+
+
+def result_dtype(dtype: DType) -> DType:
+    """Floats keep their type; integers get the smallest float that holds them well."""
+    if is_float(dtype):
+        return dtype if dtype.isnative else dtype.newbyteorder()
+    return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+
+
+@functools.cache
+def overflow_limit(dtype: DType) -> float:
+    """The smallest float64 that rounds to infinity in a float type."""
+    if dtype.itemsize == 8:
+        return np.inf
+    precision, exponent = (
+        (8, 128) if dtype == BFLOAT16 else (np.finfo(dtype).nmant + 1, np.finfo(dtype).maxexp)
+    )
+    return float(2.0**exponent * (1 - 2.0 ** -(precision + 1)))

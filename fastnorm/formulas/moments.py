@@ -1,0 +1,116 @@
+"""Count, mean, variance and range: accumulated about a shift, merged with Chan's formula.
+
+Chan, Golub and LeVeque, "Algorithms for computing the sample variance", 1983.
+"""
+
+from typing import NamedTuple
+
+from fastnorm.formulas.ops import INF, NAN, Flag, Real, formula, greater, lesser, where
+
+# Sums about a poor shift cancel. They may lose this factor (six bits) before being redone.
+MAX_CANCELLATION = 64.0
+# Below this, squares have been lost to underflow.
+SMALLEST_VARIANCE = 1e-295
+
+
+class Moments(NamedTuple):
+    """The mergeable summary of a feature."""
+
+    weight: Real
+    mean: Real
+    residue: Real  # what rounding took from `mean`, so that many small merges do not drift
+    m2: Real  # weighted sum of squared deviations from the mean
+    low: Real
+    high: Real
+
+
+class Sums(NamedTuple):
+    """Running totals of x - shift, which need no division per value."""
+
+    weight: Real
+    linear: Real
+    square: Real
+    low: Real
+    high: Real
+
+
+@formula
+def no_moments(zero: Real) -> Moments:
+    """The summary of no data, in values of the same kind as `zero`."""
+    return Moments(zero, zero, zero, zero, zero + INF, zero - INF)
+
+
+@formula
+def no_sums(zero: Real) -> Sums:
+    return Sums(zero, zero, zero, zero + INF, zero - INF)
+
+
+@formula
+def add(sums: Sums, x: Real, weight: Real, shift: Real) -> Sums:
+    """Take in one value, unless it is NaN or weighs nothing."""
+    weight = greater(weight, 0.0)  # a lane past the end of the weights holds NaN
+    x = where(weight > 0.0, x, NAN)
+    present = x == x
+    deviation = where(present, x - shift, 0.0)
+    weighted = weight * deviation
+    return Sums(
+        where(present, sums.weight + weight, sums.weight),
+        sums.linear + weighted,
+        sums.square + weighted * deviation,
+        lesser(x, sums.low),
+        greater(x, sums.high),
+    )
+
+
+@formula
+def from_sums(sums: Sums, shift: Real) -> Moments:
+    offset = where(sums.weight > 0.0, sums.linear / sums.weight, 0.0)
+    mean = shift + offset
+    m2 = greater(0.0, sums.square - sums.linear * offset)
+    return Moments(sums.weight, mean, offset - (mean - shift), m2, sums.low, sums.high)
+
+
+@formula
+def is_precise(sums: Sums, total: Moments) -> Flag:
+    """Whether the rounding in `sums` is negligible in the `total` that they went into."""
+    return (sums.square <= MAX_CANCELLATION * total.m2) & (sums.square < INF)
+
+
+@formula
+def merge(a: Moments, b: Moments) -> Moments:
+    """The summary of two disjoint sets of values."""
+    weight = a.weight + b.weight
+    lighter = lesser(a.weight, b.weight)
+    share = where(lighter > 0.0, lighter / weight, 0.0)
+    gap = where(lighter > 0.0, (b.mean - a.mean) + (b.residue - a.residue), 0.0)
+    # Step from the heavier mean: the step is then small, and so is its rounding.
+    from_a = a.weight >= b.weight
+    start = where(from_a, a.mean, b.mean)
+    step = where(from_a, a.residue + gap * share, b.residue - gap * share)
+    mean = start + step
+    m2 = a.m2 + b.m2 + (gap * share) * (gap * (weight - lighter))
+    low, high = lesser(a.low, b.low), greater(a.high, b.high)
+    return Moments(weight, mean, step - (mean - start), m2, low, high)
+
+
+@formula
+def value_near_mean(m: Moments) -> Real:
+    """The mean held within the range: exact for a constant, and finite even after overflow."""
+    return where(m.weight > 0.0, lesser(greater(m.mean, m.low), m.high), 0.0)
+
+
+@formula
+def mean_of(m: Moments) -> Real:
+    """The mean; NaN with no data or after overflow; infinite where NumPy's is."""
+    finite = where(abs(m.mean) < INF, value_near_mean(m), NAN)
+    return where((abs(m.low) < INF) & (abs(m.high) < INF), finite, m.low + m.high)
+
+
+@formula
+def variance_of(m: Moments, ddof: Real) -> Real:
+    """The variance; NaN with too little data, with infinities, or beyond float64's range."""
+    freedom = m.weight - ddof
+    variance = m.m2 / freedom
+    in_range = (lesser(m.m2, variance) >= SMALLEST_VARIANCE) & (variance < INF)
+    variance = where(m.high - m.low == 0.0, 0.0, where(in_range, variance, NAN))
+    return where(freedom > 0.0, variance, NAN)

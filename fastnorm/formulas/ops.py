@@ -1,0 +1,66 @@
+"""The operations that formulas use beside Python's operators.
+
+Each is a NumPy call when interpreted and a scalar operation when compiled; the CPU back end
+adds a vector form.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numba import types
+from numba.extending import overload, register_jitable
+
+# A float64, a NumPy array of them or a vector register of them; `Flag` is a comparison of two.
+Real: TypeAlias = Any
+Flag: TypeAlias = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+INF = math.inf
+NAN = math.nan
+
+
+def formula(function: Function) -> Function:
+    """Let kernels inline `function`, which stays callable from Python."""
+    register_jitable(forceinline=True, error_model="numpy")(function)
+    return function
+
+
+def _on_scalars(operation: Callable[..., Any], scalar_form: Callable[..., Any]) -> None:
+    def choose(*arguments: types.Type) -> Callable[..., Any] | None:
+        scalars = all(isinstance(each, types.Number | types.Boolean) for each in arguments)
+        return scalar_form if scalars else None
+
+    overload(operation, strict=False, jit_options={"forceinline": True})(choose)
+
+
+def where(condition: Flag, if_true: Real, if_false: Real) -> Real:
+    chosen: Any = np.where(condition, if_true, if_false)
+    return chosen[()]
+
+
+def sqrt(x: Real) -> Real:
+    return np.sqrt(x)
+
+
+_on_scalars(where, lambda condition, if_true, if_false: if_true if condition else if_false)
+_on_scalars(sqrt, lambda x: math.sqrt(x))
+
+
+@formula
+def lesser(a: Real, b: Real) -> Real:
+    """The minimum, or `b` if either is NaN."""
+    return where(a < b, a, b)
+
+
+@formula
+def greater(a: Real, b: Real) -> Real:
+    """The maximum, or `b` if either is NaN."""
+    return where(a > b, a, b)
+
+
+@formula
+def clip(x: Real, low: Real, high: Real) -> Real:
+    """`x` held between two bounds. NaN stays NaN."""
+    return lesser(high, greater(low, x))

@@ -1,0 +1,58 @@
+"""From a feature's moments to its centre and scale.
+
+A rule takes the moments and the scaler's constants. `fit` runs it on NumPy arrays; the
+one-call functions run it inside their kernel.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from fastnorm.formulas.curves import Values
+from fastnorm.formulas.moments import Moments, mean_of, variance_of
+from fastnorm.formulas.ops import INF, NAN, Flag, Real, formula, greater, sqrt, where
+
+Rule: TypeAlias = Callable[[Moments, Values], tuple[Real, Real]]
+
+_FEW_ULP = 4 * 2.0**-52
+# A scale and its reciprocal are both normal numbers below this.
+LARGEST_SCALE = 2.0**1021
+
+
+@formula
+def is_constant(low: Real, high: Real) -> Flag:
+    return high - low <= _FEW_ULP * greater(abs(low), abs(high))
+
+
+@formula
+def is_usable(m: Moments, center: Real, scale: Real) -> Flag:
+    """Whether a rule's result can be applied. A feature with no values can: it gives NaN."""
+    finite = (m.low > -INF) & (m.high < INF) & (abs(center) < INF)
+    in_range = (scale >= 1.0 / LARGEST_SCALE) & (scale <= LARGEST_SCALE)
+    return (finite & in_range) | (m.weight == 0.0)
+
+
+@formula
+def deviation(m: Moments, ddof: Real) -> Real:
+    """The standard deviation as a divisor."""
+    return where(is_constant(m.low, m.high), 1.0, sqrt(variance_of(m, ddof)))
+
+
+@formula
+def extent(low: Real, high: Real) -> Real:
+    """A range as a divisor. A huge constant's few ulp can exceed 1, and must still fit in it."""
+    return where(is_constant(low, high), greater(high - low, 1.0), high - low)
+
+
+@formula
+def standard(m: Moments, constants: Values) -> tuple[Real, Real]:
+    return mean_of(m), deviation(m, 0.0)
+
+
+@formula
+def centered(m: Moments, constants: Values) -> tuple[Real, Real]:
+    return mean_of(m), where(m.weight > 0.0, 1.0, NAN)
+
+
+@formula
+def minmax(m: Moments, constants: Values) -> tuple[Real, Real]:
+    return where(m.weight > 0.0, m.low, NAN), extent(m.low, m.high)

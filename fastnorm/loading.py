@@ -1,0 +1,25 @@
+"""Reading back what `save` wrote."""
+
+from fastnorm import storage
+from fastnorm.files import PathLike
+from fastnorm.statistics import Stats
+from fastnorm.transform import Transform
+
+_KINDS: dict[str, type[Stats] | type[Transform]] = {"stats": Stats, "transform": Transform}
+
+
+def load(path: PathLike) -> Stats | Transform:
+    """Read a saved `Stats` or `Transform`. Nothing in the file is executed.
+
+    A damaged, foreign, inconsistent or newer file raises a ValueError that says which.
+    """
+    try:
+        members = storage.read(path)
+        kind = storage.Saved(members).text("kind")
+        if kind not in _KINDS:
+            raise ValueError(f"its kind {kind!r} is unknown; a newer fastnorm may read it")
+        loaded = object.__new__(_KINDS[kind])
+        loaded.__setstate__(members)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    return loaded

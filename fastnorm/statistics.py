@@ -1,0 +1,220 @@
+"""`Stats`: the small, mergeable summary that one pass makes of any data."""
+
+import threading
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastnorm import backend, storage
+from fastnorm.arguments import non_negative
+from fastnorm.arrays import Data, unwrap
+from fastnorm.axes import (
+    Axes,
+    AxisLike,
+    Pattern,
+    as_axes,
+    describe,
+    feature_count,
+    feature_shape,
+    label_of,
+    pattern_of,
+    reduced_axes,
+)
+from fastnorm.dtypes import Floats
+from fastnorm.files import PathLike
+from fastnorm.formulas.moments import Moments, mean_of, no_moments, variance_of
+from fastnorm.sources import weighted_chunks
+from fastnorm.weights import broadcast_weights
+
+OUT_OF_RANGE = "beyond the range of float64; multiply the data by a constant first"
+
+
+class Stats:
+    """Count, mean, variance, minimum and maximum of each feature, accumulated chunk by chunk.
+
+    `axis` names the axes that are reduced, as in NumPy; the others index the features. NaN and
+    masked entries are skipped. Results are NumPy arrays with the reduced axes dropped.
+
+    >>> s = Stats().update([[1, 10], [2, 20]])
+    >>> (s + Stats().update([[6, np.nan]])).mean()
+    array([ 3., 15.])
+    """
+
+    def __init__(self, axis: AxisLike = 0) -> None:
+        self._axes = as_axes(axis)
+        self._pattern: Pattern | None = None
+        # One column of `Moments` for each feature. It is replaced, never modified.
+        self._table: Floats | None = None
+        self._weighted = False
+        self._lock = threading.Lock()
+
+    @property
+    def axis(self) -> Axes:
+        """The reduced axes, or None for all of them."""
+        return self._axes
+
+    def update(
+        self, chunk: Data, weights: Data | None = None, *, device: str | None = None
+    ) -> Self:
+        """Take in more samples, or one without its batch axis. If it fails, nothing changes.
+
+        `weights` are frequencies: a weight of 2 counts a sample twice, and 0 leaves it out.
+        """
+        x, mask = unwrap(chunk, "data")
+        engine = backend.choose(x, device)
+        if self._table is not None and not x.size:
+            return self
+        pattern = self._pattern
+        if pattern is None or self._table is None:
+            pattern = pattern_of(x.shape, self._axes)
+        axes = reduced_axes(x.shape, pattern, "data")
+        if weights is not None:
+            weights = broadcast_weights(weights, x, axes)
+        table = engine.moments(x, mask, weights, axes) if x.size else None
+        self._absorb(pattern, table, weights is not None)
+        return self
+
+    def _absorb(self, pattern: Pattern, table: Floats | None, weighted: bool) -> None:
+        """Merge in a table that nobody else holds."""
+        with self._lock:
+            if self._table is not None:
+                if table is None:
+                    return
+                if pattern != self._pattern:
+                    shapes = f"{describe(self._pattern or ())} and {describe(pattern)}"
+                    raise ValueError(f"cannot merge statistics of data with shapes {shapes}")
+                backend.merge_into(table, self._table)
+            weighted |= self._weighted
+            if weighted and table is not None and np.isinf(table[0]).any():
+                raise ValueError("the sum of the weights is beyond the range of float64")
+            self._pattern, self._table, self._weighted = pattern, table, weighted
+
+    def __add__(self, other: "Stats") -> "Stats":
+        """The statistics of both sets of samples together."""
+        if not isinstance(other, Stats):
+            return NotImplemented
+        if not (self._reduces(other._axes) or other._reduces(self._axes)):
+            raise ValueError(f"cannot merge statistics over axis {self.axis} and {other.axis}")
+        total = Stats(self._axes)
+        for part in self, other:
+            if part._pattern is not None:
+                table = None if part._table is None else part._table.copy()
+                total._absorb(part._pattern, table, part._weighted)
+        return total
+
+    def _reduces(self, axes: Axes) -> bool:
+        """Whether `axes` are the reduced ones, however they are spelt."""
+        if self._pattern is None or (axes is None) != (self._axes is None):
+            return axes == self._axes
+        return pattern_of(tuple(size or 0 for size in self._pattern), axes) == self._pattern
+
+    def __radd__(self, zero: int) -> "Stats":
+        """Lets `sum` start from 0."""
+        return self + Stats(self._axes) if zero == 0 else NotImplemented
+
+    def _state(self) -> tuple[Pattern, Moments]:
+        if self._pattern is None:
+            raise ValueError("these statistics have seen no data")
+        if self._table is None:
+            return self._pattern, no_moments(np.zeros(feature_count(self._pattern)))
+        return self._pattern, Moments(*self._table)
+
+    def _shaped(self, values: NDArray[Any]) -> Any:
+        return values.reshape(feature_shape(self._pattern or ()))[()]
+
+    def _checked(self, name: str, values: Floats, defined: Any) -> Any:
+        """Finite data gives NaN only through overflow or underflow, which must not pass quietly."""
+        pattern, m = self._state()
+        lost = np.isnan(values) & defined & np.isfinite(m.low) & np.isfinite(m.high)
+        if lost.any():
+            raise ValueError(f"the {name} of {label_of(pattern, lost.argmax())} is {OUT_OF_RANGE}")
+        return self._shaped(values)
+
+    def count(self) -> NDArray[Any]:
+        """How many values each feature had: integers, or with weights their float sum."""
+        weight = self._state()[1].weight
+        return self._shaped(weight.astype(np.float64 if self._weighted else np.int64))
+
+    @np.errstate(all="ignore")
+    def mean(self) -> Floats:
+        """The mean, or NaN for a feature with no values."""
+        return self._checked("mean", mean_of(self._state()[1]), True)
+
+    @np.errstate(all="ignore")
+    def var(self, ddof: float = 0) -> Floats:
+        """The variance with divisor `count - ddof`, or NaN where that is not positive."""
+        m, ddof = self._state()[1], non_negative(ddof, "ddof")
+        return self._checked("variance", variance_of(m, ddof), m.weight > ddof)
+
+    def std(self, ddof: float = 0) -> Floats:
+        """The square root of `var`."""
+        return np.sqrt(self.var(ddof))
+
+    def min(self) -> Floats:
+        """The smallest value, or NaN for a feature with none."""
+        m = self._state()[1]
+        return self._shaped(np.where(m.weight > 0, m.low, np.nan))
+
+    def max(self) -> Floats:
+        """The largest value, or NaN for a feature with none."""
+        m = self._state()[1]
+        return self._shaped(np.where(m.weight > 0, m.high, np.nan))
+
+    def __repr__(self) -> str:
+        if self._pattern is None or self._table is None:
+            return f"<Stats over axis {self._axes}, with no data yet>"
+        fewest, most = self._table[0].min(), self._table[0].max()
+        count = f"{most:,.15g}" if fewest == most else f"{fewest:,.15g} to {most:,.15g}"
+        return f"<Stats of data shaped {describe(self._pattern)}, count {count}>"
+
+    def save(self, path: PathLike) -> None:
+        """Write an `.npz` file, atomically, that `fastnorm.load` reads."""
+        storage.write(path, self.__getstate__())
+
+    def __getstate__(self) -> storage.Members:
+        with self._lock:
+            return storage.members_of(
+                "stats",
+                axis=None if self._axes is None else np.array(self._axes, np.int64),
+                shape=None if self._pattern is None else storage.encode_pattern(self._pattern),
+                weighted=self._weighted,
+                moments=None if self._pattern is None else np.array(self._state()[1]),
+            )
+
+    def __setstate__(self, members: storage.Members) -> None:
+        saved = storage.Saved(members)
+        Stats.__init__(self, saved.integers("axis") if "axis" in saved else None)
+        if "shape" not in saved and "moments" not in saved:
+            return
+        self._pattern = pattern = saved.pattern()
+        saved.require(self._reduces(self._axes), "'axis' and 'shape' disagree")
+        table = saved.table("moments", len(Moments._fields), feature_count(pattern))
+        m = Moments(*table)
+        blank = (m.weight == 0) & (m.m2 == 0) & (m.low == np.inf) & (m.high == -np.inf)
+        plausible = (m.weight > 0) & (m.weight < np.inf) & (m.low <= m.high) & ~(m.m2 < 0)
+        saved.require(blank | plausible, "'moments' holds values that no data could give")
+        self._absorb(pattern, table if table.size else None, saved.flag("weighted"))
+
+
+def stats(
+    data: Data,
+    axis: AxisLike = 0,
+    *,
+    weights: Data | None = None,
+    device: str | None = None,
+    progress: bool | None = None,
+) -> Stats:
+    """Summarise an array, a memory map or an iterable of chunks in one pass.
+
+    `weights` are frequencies. They have the shape of the reduced axes or of the first of them,
+    or broadcast to the data; for chunks, pass one array for all or an iterable with one for each.
+    `progress` shows or hides a bar over the chunks; by default long work shows it on a terminal.
+
+    >>> stats([[1, 10], [3, 30]]).std()
+    array([ 1., 10.])
+    """
+    total = Stats(axis)
+    for chunk, chunk_weights in weighted_chunks(data, weights, total.axis, progress):
+        total.update(chunk, chunk_weights, device=device)
+    return total

@@ -1,0 +1,199 @@
+"""`Transform`: fitted parameters, and the one pass that applies them."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastnorm import backend, storage
+from fastnorm.arrays import Array, Data, prepare_output, unwrap
+from fastnorm.axes import (
+    Axes,
+    Pattern,
+    axes_of,
+    describe,
+    feature_count,
+    feature_label,
+    feature_shape,
+    reduced_axes,
+)
+from fastnorm.dtypes import Floats, dtype_name
+from fastnorm.families import FAMILIES
+from fastnorm.files import PathLike
+from fastnorm.jobs import FaultError, Mapping
+from fastnorm.layout import Ints
+
+_MAX_SHORTCUTS = 16
+
+
+class Transform:
+    """An immutable, fitted scaling. Make one with a `fastnorm.fit` function or `fastnorm.load`.
+
+    >>> from fastnorm import fit
+    >>> t = fit.minmax([[0, 10], [4, 30]])
+    >>> t([1, 20])
+    array([0.25, 0.5 ])
+    >>> t.inverse([0.25, 0.5])
+    array([ 1., 20.])
+    """
+
+    method: str  # the `fit` function that made it
+    _pattern: Pattern
+    _family: str
+    _forward: Mapping
+    _inverse: Mapping
+
+    def __init__(
+        self,
+        method: str,
+        pattern: Pattern,
+        family: str,
+        parameters: Any,
+        constants: tuple[float, ...] = (),
+    ) -> None:
+        curves = FAMILIES[family]
+        table = np.array(parameters, np.float64).reshape(len(parameters), -1)
+        table.flags.writeable = False
+        vars(self).update(
+            method=method,
+            _pattern=pattern,
+            _family=family,
+            _forward=Mapping(curves.forward, curves.forward_parameters(table), constants),
+            _inverse=Mapping(curves.inverse, table, constants),
+        )
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a Transform is immutable; fit a new one")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+    @property
+    def axis(self) -> Axes:
+        """The axes that were reduced in fitting, or None for all of them."""
+        return axes_of(self._pattern)
+
+    @property
+    def center(self) -> Floats:
+        """What is subtracted from each feature."""
+        return self._parameter(0)
+
+    @property
+    def scale(self) -> Floats:
+        """What each feature is then divided by."""
+        return self._parameter(1)
+
+    def _parameter(self, row: int) -> Floats:
+        values: Floats = self._inverse.parameters[row].reshape(feature_shape(self._pattern))
+        return values
+
+    def __call__(
+        self,
+        x: Data,
+        *,
+        out: Data | None = None,
+        dtype: DTypeLike | None = None,
+        device: str | None = None,
+    ) -> Data:
+        """Transform a batch, or one sample without its batch axis. NaN stays NaN.
+
+        Floats keep their type unless `dtype` or `out` gives another. `out=x` works in place.
+        """
+        return _apply(self._forward, self._pattern, x, out, dtype, device)
+
+    def inverse(
+        self,
+        y: Data,
+        *,
+        out: Data | None = None,
+        dtype: DTypeLike | None = None,
+        device: str | None = None,
+    ) -> Data:
+        """Undo the transform, with the same options as calling it."""
+        return _apply(self._inverse, self._pattern, y, out, dtype, device)
+
+    def __repr__(self) -> str:
+        fields = [f"{self.method} for data shaped {describe(self._pattern)}"]
+        for name, values in ("center", self.center), ("scale", self.scale):
+            shown = np.array2string(values.ravel(), threshold=6, formatter={"all": "{:.6g}".format})
+            fields.append(f"{name}={' '.join(shown.split())}")
+        if self._forward.constants:
+            fields.append(f"to={self._forward.constants}")
+        if self._family == "clipped_interval":
+            fields.append("clip=True")
+        return f"<Transform {', '.join(fields)}>"
+
+    def save(self, path: PathLike) -> None:
+        """Write an `.npz` file, atomically, that `fastnorm.load` reads."""
+        storage.write(path, self.__getstate__())
+
+    def __getstate__(self) -> storage.Members:
+        return storage.members_of(
+            "transform",
+            method=self.method,
+            shape=storage.encode_pattern(self._pattern),
+            curve=self._family,
+            parameters=self._inverse.parameters,
+            constants=np.array(self._inverse.constants, np.float64),
+        )
+
+    def __setstate__(self, members: storage.Members) -> None:
+        saved = storage.Saved(members)
+        pattern, family, constants = (
+            saved.pattern(),
+            saved.text("curve"),
+            saved.numbers("constants"),
+        )
+        if family not in FAMILIES:
+            raise ValueError(f"its curve {family!r} is unknown; a newer fastnorm may read it")
+        parameters = saved.table("parameters", None, feature_count(pattern))
+        valid = FAMILIES[family].accepts(parameters, constants)
+        saved.require(valid, f"its parameters do not describe a {family} curve")
+        Transform.__init__(self, saved.text("method"), pattern, family, parameters, constants)
+
+
+def _apply(
+    mapping: Mapping,
+    pattern: Pattern,
+    data: Data,
+    out: Data | None,
+    dtype: DTypeLike | None,
+    device: str | None,
+) -> Data:
+    # A plain array laid out like an earlier one needs no checks: they would triple a row's cost.
+    key = shortcut = mask = None
+    if type(data) is np.ndarray and out is None and dtype is None and device is None:
+        key = data.shape, data.strides, data.dtype
+        shortcut = mapping.prepared.get(key)
+    if shortcut:
+        run, result_type, axes = shortcut
+        x = data
+        result = target = np.empty_like(data, result_type)
+    else:
+        x, mask = unwrap(data, "x")
+        axes = reduced_axes(x.shape, pattern, "x", batches=True)
+        engine = backend.choose(x, device)
+        result, target = prepare_output(data, x, out, dtype)
+        if not x.size:
+            return result
+        run = engine.mapper(mapping, x, mask, target, axes)
+        if key and len(mapping.prepared) < _MAX_SHORTCUTS:
+            mapping.prepared[key] = run, target.dtype, axes
+    try:
+        run(x, mask, target)
+    except FaultError as fault:
+        raise explain_fault(fault, x, target, axes, out is not None) from None
+    return result
+
+
+def explain_fault(fault: FaultError, x: Array, out: Array, axes: Ints, given: bool) -> ValueError:
+    feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes])
+    message = (
+        f"the value {x[fault.index]} at index {fault.index}, in {feature}, "
+        f"has a result too large for {dtype_name(out.dtype)}"
+    )
+    if out.dtype.itemsize < 8:
+        message += "; ask for a wider dtype"
+    if given:
+        message += ". In out, such entries keep their input value and the rest are transformed"
+    return ValueError(message)

@@ -1,0 +1,108 @@
+"""Naive answers, one feature at a time, in exact rational arithmetic."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Summary(NamedTuple):
+    count: np.ndarray
+    mean: np.ndarray
+    var: np.ndarray
+    min: np.ndarray
+    max: np.ndarray
+
+
+def reduced_axes(ndim, axis):
+    return tuple(range(ndim)) if axis is None else tuple(sorted(np.atleast_1d(axis) % ndim))
+
+
+def as_float64(x):
+    """Plain float64, with NaN for what is masked."""
+    return np.ma.filled(np.ma.asarray(x).astype(np.float64), np.nan)
+
+
+def _exact(values, weights):
+    present = ~np.isnan(values) & (weights > 0)
+    if not present.any():
+        return 0, np.nan, np.nan, np.nan, np.nan
+    pairs = list(zip(map(Fraction, values[present]), map(Fraction, weights[present]), strict=True))
+    count = sum(w for _, w in pairs)
+    mean = sum(w * x for x, w in pairs) / count
+    var = (sum(w * x * x for x, w in pairs) - count * mean * mean) / count
+    return count, mean, var, values[present].min(), values[present].max()
+
+
+def _two_pass(values, weights):
+    """For sizes at which fractions are too slow: extended precision about a real value."""
+    present = ~np.isnan(values) & (weights > 0)
+    if not present.any():
+        return 0, np.nan, np.nan, np.nan, np.nan
+    x, w = values[present].astype(np.longdouble), weights[present].astype(np.longdouble)
+    shift = x[w.argmax()]
+    offset = np.average(x - shift, weights=w)
+    var = np.average((x - shift - offset) ** 2, weights=w)
+    return w.sum(), shift + offset, var, x.min(), x.max()
+
+
+def by_feature(x, axis):
+    """`x` as (features..., samples)."""
+    axes = reduced_axes(x.ndim, axis)
+    moved = np.moveaxis(x, axes, range(-len(axes), 0))
+    return moved.reshape(*moved.shape[: x.ndim - len(axes)], -1)
+
+
+def summary(x, axis=0, weights=1.0):
+    """`weights` must broadcast to `x`."""
+    values = by_feature(as_float64(x), axis)
+    weights = by_feature(np.broadcast_to(np.asarray(weights, np.float64), x.shape), axis)
+    summarise = _exact if x.size <= 2000 else _two_pass
+    table = np.empty((*values.shape[:-1], 5))
+    for feature in np.ndindex(values.shape[:-1]):
+        table[feature] = summarise(values[feature], weights[feature])
+    return Summary(*np.moveaxis(table, -1, 0))
+
+
+def spread_over(x, axis, values):
+    """Per-feature values, shaped to broadcast against `x`."""
+    return np.expand_dims(values, reduced_axes(x.ndim, axis))
+
+
+def _divisor(size, s):
+    return np.where(s.min == s.max, 1.0, size)
+
+
+def center(x, axis=0):
+    return as_float64(x) - spread_over(x, axis, summary(x, axis).mean)
+
+
+def standardize(x, axis=0):
+    s = summary(x, axis)
+    return center(x, axis) / spread_over(x, axis, _divisor(np.sqrt(s.var), s))
+
+
+def rescale(x, axis=0, to=(0, 1)):
+    s = summary(x, axis)
+    low, extent = (spread_over(x, axis, each) for each in (s.min, _divisor(s.max - s.min, s)))
+    return to[0] + (as_float64(x) - low) / extent * (to[1] - to[0])
+
+
+def assert_summary(stats, expected, rtol=1e-12):
+    np.testing.assert_allclose(stats.count(), expected.count, rtol=1e-13, atol=0)
+    np.testing.assert_array_equal(stats.min(), expected.min)
+    np.testing.assert_array_equal(stats.max(), expected.max)
+    np.testing.assert_allclose(stats.var(), expected.var, rtol=rtol)
+    spread = np.sqrt(np.nan_to_num(expected.var))
+    error = np.abs(stats.mean() - expected.mean)
+    assert not (error > 1e-13 * spread + 2 * np.spacing(np.abs(expected.mean))).any()
+    np.testing.assert_array_equal(np.isnan(stats.mean()), expected.count == 0)
+    assert np.shape(stats.mean()) == expected.mean.shape
+
+
+def assert_transformed(result, expected):
+    """Within 2 ulp, taken at 1 for smaller results; float64 to its own accumulated rounding."""
+    result = np.ma.filled(result, np.nan)
+    tolerance = 1e-12 if result.dtype.itemsize == 8 else 2 * float(np.finfo(result.dtype).eps)
+    assert result.shape == expected.shape
+    np.testing.assert_allclose(result.astype(float), expected, rtol=tolerance, atol=tolerance)

@@ -1,0 +1,156 @@
+"""Threads, forks and the kernel cache, each in an interpreter of its own."""
+
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import fastnorm
+
+PRELUDE = """
+import hashlib, multiprocessing, os, numba, numpy as np, fastnorm as fn
+x = np.random.default_rng(0).normal(50, 3, (40_001, 20)).astype("f4")
+def work(_=None):
+    s = fn.stats(x)
+    results = s.mean(), s.var(), fn.stats(x, None).var(), fn.fit.standard(s)(x), fn.center(x, 1)
+    return hashlib.sha256(b"".join(r.tobytes() for r in results)).hexdigest()
+"""
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="forks a threaded process")
+
+
+@pytest.fixture(params=["omp", "workqueue", "tbb"])
+def layer(request, python):
+    """The environment that selects a threading layer."""
+    libraries = os.pathsep.join([f"{sys.prefix}/lib", os.environ.get("LD_LIBRARY_PATH", "")])
+    environment = {
+        "NUMBA_THREADING_LAYER": request.param,
+        "NUMBA_NUM_THREADS": 3,
+        "LD_LIBRARY_PATH": libraries,  # where the tbb wheel puts its library
+    }
+    probe = "import numba\ntry: numba.get_num_threads()\nexcept ValueError: print('missing')"
+    if python(probe, **environment):
+        pytest.skip(f"Numba cannot load {request.param} here")
+    return environment
+
+
+def test_many_python_threads(python, layer):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+shared = fn.Stats()
+with ThreadPoolExecutor(8) as pool:
+    answers = set(pool.map(work, range(32)))
+    list(pool.map(lambda row: shared.update(row[None]), x[:4000]))
+print(answers == {work()}, shared.count().min(), numba.threading_layer())
+"""
+    assert python(PRELUDE + script, **layer) == f"True 4000 {layer['NUMBA_THREADING_LAYER']}"
+
+
+@needs_fork
+def test_forked_workers_finish(python, layer):
+    script = """
+expected = work()
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map_async(work, range(4)).get(100) == [expected] * 4, work() == expected)
+"""
+    assert python(PRELUDE + script, **layer) == "True True"
+
+
+@needs_fork
+def test_first_use_in_a_child_of_the_users_own_parallel_code(python, layer):
+    script = """
+numba.njit(parallel=True)(lambda a: (a * a).sum())(x)
+if (child := os.fork()) == 0:
+    work()
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+    assert python(PRELUDE + script, **layer) == "0"
+
+
+def test_same_bits_on_any_number_of_threads(python):
+    script = "for n in 1, 2, 5:\n numba.set_num_threads(n); print(work(), numba.get_num_threads())"
+    words = python(PRELUDE + script, NUMBA_NUM_THREADS=5).split()
+    assert len(set(words[::2])) == 1
+    assert words[1::2] == ["1", "2", "5"]
+
+
+def test_the_start_method_is_left_to_the_user(python):
+    script = "work(); print(multiprocessing.get_start_method(allow_none=True))"
+    assert python(PRELUDE + script) == "None"
+
+
+def test_import_does_nothing(python):
+    script = """
+        import sys, threading, fastnorm as fn
+        print("numba" in sys.modules)
+        fn.stats, fn.fit, fn.standardize, fn.load
+        from numba.np.ufunc import parallel
+        from fastnorm.cpu import cache
+        print(parallel._is_initialized, threading.active_count(), len(cache._loaded))
+        print({"numba.cuda", "sklearn", "torch"} & set(sys.modules))
+    """
+    assert python(script).split() == ["False", "False", "1", "0", "set()"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx2,+fma,+f16c"), ("x86-64", "")])
+def test_older_processors(python, name, features):
+    script = """
+        import numpy as np, fastnorm as fn
+        from tests import awkward, reference
+        for case in awkward.Case((131, 3), 0, "f2", missing=0.1), awkward.Case((9, 21), 1, "u1"):
+            x = case.array()
+            expected = reference.standardize(x, case.axis)
+            reference.assert_transformed(fn.standardize(x, case.axis), expected)
+        halves = np.arange(2**16, dtype="u2").view("f2")
+        identity = fn.fit.standard([0.0, 1.0], center=False, scale=False)
+        np.testing.assert_array_equal(identity(halves, dtype="f8"), halves)
+        steps = halves[:0x7C00].astype("f8")
+        ties = (steps[1:] + steps[:-1]) / 2
+        near = np.concatenate([halves, ties, -ties * (1 + 1e-10), ties * (1 - 1e-10)])
+        np.testing.assert_array_equal(identity(near, dtype="f2"), near.astype("f2"))
+        print(fn.cpu.lanes.LANES)
+    """
+    assert python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == "8"
+
+
+class TestCache:
+    SCRIPT = """
+        import numpy as np, fastnorm as fn
+        from numba.core import event
+        with event.install_recorder("numba:compile") as compilations:
+            result = fn.stats(np.array([1.0, 3.0])).max()
+        print(result, "compiled" if compilations.buffer else "cached")
+    """
+
+    @pytest.fixture
+    def install(self, tmp_path):
+        source = Path(fastnorm.__file__).parent
+        shutil.copytree(source, tmp_path / "fastnorm", ignore=shutil.ignore_patterns("__pycache__"))
+        return tmp_path / "fastnorm"
+
+    @pytest.fixture
+    def run(self, python, install):
+        home = install.parent / "home"
+        environment = {"NUMBA_CACHE_DIR": "", "HOME": home, "XDG_CACHE_HOME": home}
+        return lambda: python(self.SCRIPT, cwd=install.parent, **environment)
+
+    def test_is_reused_until_damaged_or_a_formula_changes(self, install, run):
+        assert [run(), run()] == ["3.0 compiled", "3.0 cached"]
+        (entry,) = install.rglob("*.nbc")
+        entry.write_bytes(entry.read_bytes()[:-100])
+        assert run() == "3.0 compiled"
+        formulas = install / "formulas" / "moments.py"
+        formulas.write_text(formulas.read_text().replace("(x, sums.high)", "(2 * x, sums.high)"))
+        assert run() == "6.0 compiled"
+
+    def test_a_read_only_install(self, install, run):
+        # A file in the folder's place blocks writing even for root.
+        (install / "__pycache__").touch()
+        assert [run(), run()] == ["3.0 compiled", "3.0 cached"]
+        shutil.rmtree(install.parent / "home")
+        (install.parent / "home").touch()
+        assert run() == "3.0 compiled"

@@ -1,0 +1,116 @@
+"""Saving, loading and pickling."""
+
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastnorm as fn
+from tests import awkward, reference
+
+FIXTURES = Path(__file__).parent / "fixtures"
+X = awkward.values((20, 2, 3), "f8", missing=0.1)
+X[:, 1, 1] = np.nan
+
+
+@pytest.fixture(params=["file", "pickle"])
+def round_trip(request, tmp_path):
+    def through_a_file(thing):
+        thing.save(tmp_path / "saved")
+        assert os.listdir(tmp_path) == ["saved"]
+        return fn.load(tmp_path / "saved")
+
+    return through_a_file if request.param == "file" else lambda x: pickle.loads(pickle.dumps(x))
+
+
+@pytest.mark.parametrize("axis", [0, (0, -1), None])
+@pytest.mark.parametrize("first", [None, 0, 7])
+def test_loaded_stats_go_on_accumulating(round_trip, axis, first):
+    s = fn.Stats(axis) if first is None else fn.stats(X[:first], axis)
+    reference.assert_summary(round_trip(s).update(X[first:]), reference.summary(X, axis))
+
+
+@pytest.mark.parametrize("fit", [fn.fit.standard, lambda x: fn.fit.minmax(x, to=(2, 3), clip=True)])
+def test_transforms_come_back_exactly(round_trip, fit):
+    t = fit(X)
+    before = t(X * 2)
+    assert_array_equal(round_trip(t)(X * 2), before)
+    assert repr(round_trip(t)) == repr(t)
+
+
+def test_version_1_files():
+    s = fn.load(FIXTURES / "stats-v1.npz")  # rows (1, 10), (3, NaN), (5, 40); weights 1, 2, 0.5
+    assert_allclose([s.count(), s.mean(), s.var()], [[3.5, 1.5], [19 / 7, 20], [80 / 49, 200]])
+    assert_array_equal(s.update([[0, 50]]).max(), [5, 50])
+    t = fn.load(FIXTURES / "minmax-v1.npz")  # fitted to the same, to (-1, 1), with clipping
+    assert_allclose(t([[2, 25], [9, 0]]), [[-0.5, 0], [1, -1]], atol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["stats-v1.npz", "minmax-v1.npz"])
+def test_damage_anywhere_is_refused_or_harmless(tmp_path, name):
+    whole, path = (FIXTURES / name).read_bytes(), tmp_path / name
+    intact = pickle.dumps(fn.load(FIXTURES / name))
+    for at in range(0, len(whole), 7):
+        path.write_bytes(whole[:at])
+        with pytest.raises(ValueError, match=f"cannot load .*{name}"):
+            fn.load(path)
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            loaded = fn.load(path)
+        except ValueError:
+            continue
+        assert pickle.dumps(loaded) == intact
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("stats", {"format": "other"}, "not saved by fastnorm"),
+        ("stats", {"version": 2}, "format version 2.*upgrade"),
+        ("stats", {"version": "1"}, "'version' has the wrong type"),
+        ("stats", {"kind": "model"}, "kind 'model' is unknown"),
+        ("stats", {"moments": None}, "'moments' is missing"),
+        ("stats", {"shape": [-1, 3]}, r"'moments' has shape \(6, 2\), not \(6, 3\)"),
+        ("stats", {"axis": [1]}, "'axis' and 'shape' disagree"),
+        ("stats", {"moments": -np.ones((6, 2))}, "no data could give"),
+        ("minmax", {"curve": "spline"}, "curve 'spline' is unknown"),
+        ("minmax", {"constants": [1.0]}, "do not describe"),
+        ("minmax", {"parameters": np.zeros((2, 2))}, "do not describe"),
+        ("minmax", {"parameters": np.ones((3, 2))}, "do not describe"),
+    ],
+)
+def test_inconsistent_files(tmp_path, name, change, message):
+    with np.load(FIXTURES / f"{name}-v1.npz") as archive:
+        members = {k: v for k, v in (dict(archive) | change).items() if v is not None}
+    np.savez(tmp_path / "bad.npz", **members)
+    with pytest.raises(ValueError, match=message):
+        fn.load(tmp_path / "bad.npz")
+
+
+def test_nothing_in_a_file_is_executed(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    np.savez(tmp_path / "a.npz", format=np.array(MakesAFolder(), object))
+    (tmp_path / "b.npz").write_bytes(pickle.dumps(MakesAFolder()))
+    for name in "a.npz", "b.npz":
+        with pytest.raises(ValueError, match="cannot load"):
+            fn.load(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    fn.stats([1, 3]).save(tmp_path / "s.npz")
+    other = fn.stats([7])
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        other.save(tmp_path / "s.npz")
+    assert os.listdir(tmp_path) == ["s.npz"]
+    assert fn.load(tmp_path / "s.npz").mean() == 2
