@@ -20,13 +20,14 @@ class Table(NamedTuple):
     dtype: str = "float32"
     order: str = "C"
 
-    def make(self, size: int) -> np.ndarray:
+    def make(self, size: int, xp: Any = np) -> Any:
+        """`xp` is NumPy or CuPy."""
         rows = max(size // (self.columns * np.dtype(self.dtype).itemsize), 4)
-        rng = np.random.default_rng(0)
-        values = rng.standard_normal(rows * self.columns, np.dtype(self.dtype))
+        rng = xp.random.default_rng(0)
+        values = rng.standard_normal(rows * self.columns, dtype=np.dtype(self.dtype))
         x = values.reshape(rows, self.columns, order=self.order)
-        x *= rng.uniform(0.5, 2, self.columns)
-        x += rng.uniform(-3, 3, self.columns)
+        x *= 0.5 + 1.5 * rng.random(self.columns)
+        x += 6 * rng.random(self.columns) - 3
         return x
 
     def __str__(self) -> str:
@@ -42,6 +43,7 @@ class Job:
     limit: Contender | None = None
     speedup: float | None = None  # the target over the fastest peer that is right
     slack: float | None = None  # the target: at most this many times the limit
+    for_reference: tuple[str, ...] = ()  # peers that are shown but are not part of the target
     tolerance: float = 1e-3  # a peer further than this from our answer is wrong
     # Reduces each contender's result to comparable numbers, outside the timing.
     answer: Callable[[Any], Any] = field(default=lambda result: result)

@@ -29,7 +29,8 @@ class Result:
 
     @property
     def speedup(self) -> float | None:
-        return min((r for name, r in self.peers.items() if name not in self.wrong), default=None)
+        aside = self.wrong.union(self.job.for_reference)
+        return min((r for name, r in self.peers.items() if name not in aside), default=None)
 
     @property
     def slack(self) -> float | None:
@@ -41,6 +42,20 @@ def wall_clock(call: Call, repeats: int) -> float:
     for _ in range(repeats):
         call()
     return (time.perf_counter() - start) / repeats
+
+
+def event_clock(call: Call, repeats: int) -> float:
+    """GPU time on the default stream, which CuPy and PyTorch share."""
+    import cupy
+
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    cupy.cuda.Device().synchronize()
+    start.record()
+    for _ in range(repeats):
+        call()
+    end.record()
+    end.synchronize()
+    return cupy.cuda.get_elapsed_time(start, end) / 1000 / repeats
 
 
 def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_clock) -> Result:

@@ -1,46 +1,40 @@
-"""Users' arrays in, and the same kind of array out."""
+"""Users' arrays in, and the same kind of array out, checked before any kernel sees them."""
 
-import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from fastnorm.dtypes import DType, check_readable, is_float, result_dtype
-
-Data: TypeAlias = Any  # whatever the user passed
-Array: TypeAlias = Any  # its memory, as a back end reads it
-
-
-def _is_masked(data: Data) -> bool:
-    # Importing numpy.ma is slow, and whoever has a masked array has done it already.
-    return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
+from fastnorm.containers import (
+    MASKED,
+    TENSOR,
+    Array,
+    Data,
+    container_of,
+    is_instance,
+    torch_dtype,
+)
+from fastnorm.device_arrays import DeviceArray
+from fastnorm.dtypes import BFLOAT16, DType, check_readable, dtype_name, is_float, result_dtype
 
 
 def unwrap(data: Data, argument: str) -> tuple[Array, Array | None]:
     """The values of `data`, without a copy where it has memory of its own, and its mask."""
-    mask = None
-    if type(data) is not np.ndarray:
-        if _is_masked(data) and data.mask is not np.ma.nomask:
-            mask = data.mask
-        try:
-            values = np.asarray(data)
-        except ValueError as error:
-            raise ValueError(f"{argument} is not a rectangular array: {error}") from None
-        if values.dtype.kind in "OUS" and values.ndim == 0:
-            raise TypeError(f"{argument} must be an array of numbers, not {type(data).__name__}")
-        data = values
-    check_readable(data.dtype, argument)
-    return data, mask
+    container = container_of(data)
+    values = container.view(data, argument)
+    check_readable(values.dtype, argument)
+    return values, container.mask(data)
 
 
-def _float_dtype(dtype: DTypeLike) -> DType:
+def _float_dtype(dtype: Any, for_tensor: bool) -> DType:
     try:
-        if is_float(chosen := np.dtype(dtype)):
-            return chosen
+        chosen = torch_dtype(dtype) if is_instance(dtype, "torch", "dtype") else np.dtype(dtype)
     except TypeError:
-        pass
-    raise TypeError(f"dtype must be float16, float32 or float64, not {dtype!r}")
+        chosen = None
+    if chosen is None or not is_float(chosen) or (chosen == BFLOAT16 and not for_tensor):
+        raise TypeError(
+            f"dtype must be float16, float32, float64 or, for tensors, bfloat16, not {dtype!r}"
+        )
+    return chosen
 
 
 def _overlaps_itself(array: Array) -> bool:
@@ -52,53 +46,48 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _same_elements(a: Array, b: Array) -> bool:
+def _overlaps_unevenly(a: Array, b: Array) -> bool:
+    """Whether two arrays of one shape share memory other than element for element."""
+    a, b = (each.phantom() if isinstance(each, DeviceArray) else each for each in (a, b))
     steps = zip(a.shape, a.strides, b.strides, strict=True)
-    return bool(
+    return np.shares_memory(a, b) and not (
         a.ctypes.data == b.ctypes.data
-        and a.dtype.itemsize == b.dtype.itemsize
+        and a.itemsize == b.itemsize
         and all(size == 1 or first == second for size, first, second in steps)
     )
 
 
 def _check_out(target: Array, x: Array, dtype: DType | None) -> None:
+    on_gpu = isinstance(target, DeviceArray)
+    if on_gpu != isinstance(x, DeviceArray):
+        raise ValueError("x and out must both be on the host, or both on the GPU")
     if target.shape != x.shape:
         raise ValueError(f"out has shape {target.shape}, but x has shape {x.shape}")
     if not is_float(target.dtype):
         raise TypeError(f"out must hold floats, not {target.dtype}")
     if dtype is not None and dtype != target.dtype:
-        raise TypeError(f"dtype is {dtype}, but out holds {target.dtype}")
-    if not target.flags.writeable:
+        raise TypeError(f"dtype is {dtype_name(dtype)}, but out holds {dtype_name(target.dtype)}")
+    if not (target if on_gpu else target.flags).writeable:
         raise ValueError("out is read-only")
-    if not target.flags.forc and _overlaps_itself(target):
+    if (on_gpu or not target.flags.forc) and _overlaps_itself(target):
         raise ValueError("out has elements that share memory with each other")
-    if target is not x and np.shares_memory(target, x) and not _same_elements(target, x):
+    if target is not x and x.size and _overlaps_unevenly(target, x):
         raise ValueError("out overlaps x without being the same elements; pass x itself or a copy")
 
 
-def _copy_mask(data: Data, out: Data) -> None:
-    if out.mask is np.ma.nomask:
-        out.mask = np.ma.getmask(data)
-    else:
-        out.mask[...] = np.ma.getmask(data)  # assigning to `.mask` could not clear a hard one
-
-
 def prepare_output(
-    data: Data, x: Array, out: Data | None, dtype: DTypeLike | None
+    data: Data, x: Array, out: Data | None, dtype: Any, engine: Any
 ) -> tuple[Data, Array]:
     """What to return for input `data`, whose values are `x`, and the memory to write it to."""
-    chosen = None if dtype is None else _float_dtype(dtype)
+    container = container_of(data if out is None else out)
+    chosen = None if dtype is None else _float_dtype(dtype, container is TENSOR)
     if out is None:
-        target = np.empty_like(x, result_dtype(x.dtype) if chosen is None else chosen)
-        if _is_masked(data):
-            return np.ma.MaskedArray(target, data.mask.copy(), hard_mask=data.hardmask), target
-        return target, target
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be an array, not {type(out).__name__}")
-    target = unwrap(out, "out")[0]
-    _check_out(target, x, chosen)
-    if _is_masked(out):
-        _copy_mask(data, out)
-    elif _is_masked(data):
+        chosen = result_dtype(x.dtype) if chosen is None else chosen
+        result = container.empty_like(data, x, chosen, engine)
+        return result, container.view(result, "out")
+    if container_of(data) is MASKED and container is not MASKED:
         raise TypeError("x is a masked array, so out must be one too")
+    target = x if out is data else container.view(out, "out")
+    _check_out(target, x, chosen)
+    container.before_writing(out, data)
     return out, target

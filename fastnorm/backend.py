@@ -1,13 +1,45 @@
-"""Choosing where the work runs."""
+"""Choosing where the work runs. This is the only importer of `cuda`, and only on demand.
 
+An engine is a module with `moments`, `mapper`, `fit_and_map` and `empty_like`.
+"""
+
+import functools
+import importlib
 from types import ModuleType
 
 from fastnorm import cpu
-from fastnorm.arrays import Array
+from fastnorm.containers import Array
 from fastnorm.cpu import merge_into as merge_into  # summaries always live on the host
+from fastnorm.device_arrays import DeviceArray
+
+
+@functools.cache
+def _no_gpu() -> str | None:
+    """Why no GPU can be used, if none can."""
+    try:
+        from fastnorm.cuda.platform import gpu
+    except ImportError as error:
+        return f"{error.name} is missing; install numba-cuda[cu12] or numba-cuda[cu13]"
+    return gpu.unavailable()
+
+
+def describe_gpu() -> str:
+    if reason := _no_gpu():
+        return f"none ({reason})"
+    from fastnorm.cuda.platform import gpu
+
+    return gpu.describe(gpu.current_device())
 
 
 def choose(x: Array, device: str | None) -> ModuleType:
-    if device not in (None, "cpu"):
-        raise ValueError(f"device must be 'cpu' or None, not {device!r}")
-    return cpu
+    resident = isinstance(x, DeviceArray)
+    if device not in (None, "cpu", "cuda"):
+        raise ValueError(f"device must be 'cpu', 'cuda' or None, not {device!r}")
+    if not resident and device != "cuda":
+        return cpu
+    if device == "cpu":
+        raise ValueError("device is 'cpu', but the data is on a GPU; copy it to the host first")
+    if reason := _no_gpu():
+        cause = "the data is on a GPU" if resident else "device is 'cuda'"
+        raise ValueError(f"{cause}, but no GPU can be used: {reason}")
+    return importlib.import_module(f"fastnorm.cuda.{'resident' if resident else 'streamed'}")

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastnorm.arguments import interval, non_negative
-from fastnorm.arrays import Data
 from fastnorm.axes import AxisLike
+from fastnorm.containers import Data
 from fastnorm.fitting import training
 from fastnorm.formulas import rules
 from fastnorm.formulas.moments import mean_of

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnorm.arrays import Data
 from fastnorm.axes import AxisLike, Pattern, as_axes, label_of
+from fastnorm.containers import Data
 from fastnorm.formulas.moments import Moments
 from fastnorm.formulas.ops import Flag, Real
 from fastnorm.formulas.rules import is_usable

@@ -1,11 +1,16 @@
 """What the layers above hand to a back end."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fastnorm.dtypes import Floats
 from fastnorm.formulas.curves import Curve
 from fastnorm.formulas.rules import Rule
+from fastnorm.layout import Ints, index_at
+
+# A kernel reports the lowest address at which it could not write a result, or one of these.
+NO_FAULT = 2**63 - 1
+UNUSABLE = -1  # a rule could not fit some feature
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +22,9 @@ class Mapping:
     constants: tuple[float, ...]
     # Where a back end keeps what it derives from the above, such as a copy on a GPU.
     prepared: dict[Any, Any] = field(default_factory=dict)
+
+    def with_parameters(self, parameters: Floats) -> "Mapping":
+        return replace(self, parameters=parameters, prepared={})
 
 
 class Scaler(NamedTuple):
@@ -34,6 +42,13 @@ class UnusableFeatureError(Exception):
 class FaultError(Exception):
     """The finite value at `index` has no finite result, and was left as it was."""
 
-    def __init__(self, index: tuple[int, ...]) -> None:
+    def __init__(self, index: Ints) -> None:
         super().__init__(index)
         self.index = index
+
+
+def fault_error(fault: int, address: int, shape: Ints, strides: Ints) -> Exception:
+    """The exception for a kernel's report about the output at `address`."""
+    if fault == UNUSABLE:
+        return UnusableFeatureError()
+    return FaultError(index_at(fault - address, shape, strides))

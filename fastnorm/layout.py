@@ -4,7 +4,9 @@ A *feature* is one position along the kept axes and a *sample* one along the red
 Kernels number both in memory order, so they see Fortran and C order alike.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from fastnorm.dtypes import DType, Floats
 
 Ints: TypeAlias = tuple[int, ...]
+Slab: TypeAlias = tuple[Any, ...]  # a slice for each axis, then `...` so that it is always a view
 # An array's element type and byte strides: all that a kernel is planned from, beside the shape.
 Form: TypeAlias = tuple[DType, Ints]
 # A kernel's operands: the data, its mask, and the weights or the output.
@@ -27,8 +30,7 @@ class Layout(NamedTuple):
     shape: Ints
     kept: tuple[Axis, ...]  # innermost first, never empty
     reduced: tuple[Axis, ...]
-    kept_order: Ints  # the array's own axes, outermost in memory first
-    reduced_order: Ints
+    kept_order: Ints  # the array's own kept axes, outermost in memory first
 
     @property
     def features(self) -> int:
@@ -52,12 +54,6 @@ class Layout(NamedTuple):
         moved = cube.transpose(0, *(1 + old.index(axis) for axis in new))
         return np.ascontiguousarray(moved).reshape(table.shape)
 
-    def array_index(self, position: int) -> Ints:
-        """The array index of the element at `feature * samples + sample`."""
-        order = self.kept_order + self.reduced_order
-        found = np.unravel_index(position, [self.shape[axis] for axis in order])
-        return tuple(int(found[order.index(axis)]) for axis in range(len(order)))
-
 
 def forms_of(x: Any, mask: Any, other: Any) -> Forms:
     return (
@@ -73,14 +69,12 @@ def canonical(shape: Ints, reduced: Ints, operands: Forms) -> Layout:
     axes = [Axis(size, tuple(steps)) for size, *steps in zip(shape, *strides, strict=True)]
     order = sorted(range(len(shape)), key=lambda axis: -distance(axes[axis]))
     kept_order = tuple(axis for axis in order if axis not in reduced)
-    reduced_order = tuple(axis for axis in order if axis in reduced)
     unit = Axis(1, (0,) * len(operands))
     return Layout(
         shape,
         _join([axes[axis] for axis in kept_order]) or (unit,),
-        _join([axes[axis] for axis in reduced_order]) or (unit,),
+        _join([axes[axis] for axis in order if axis in reduced]) or (unit,),
         kept_order,
-        reduced_order,
     )
 
 
@@ -102,3 +96,43 @@ def _join(outermost_first: list[Axis]) -> tuple[Axis, ...]:
         elif axis.size != 1:
             joined.append(axis)
     return tuple(joined)
+
+
+def index_at(offset: int, shape: Ints, strides: Ints) -> Ints:
+    """The index of the element `offset` bytes from the first, in an array that has no overlaps."""
+    moving = [axis for axis, size in enumerate(shape) if size > 1]
+    offset -= sum(min(strides[axis], 0) * (shape[axis] - 1) for axis in moving)
+    index = [0] * len(shape)
+    for axis in sorted(moving, key=lambda axis: -abs(strides[axis])):
+        steps, offset = divmod(offset, abs(strides[axis]))
+        index[axis] = steps if strides[axis] > 0 else shape[axis] - 1 - steps
+    return tuple(index)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _innermost_first(strides: Ints) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: (abs(strides[axis]), -axis))
+
+
+def dense_strides(shape: Ints, itemsize: int, like: Ints | None = None) -> Ints:
+    """The strides of a gapless array: in C order, or in the order of the strides `like`."""
+    strides = [0] * len(shape)
+    for axis in _innermost_first(like or (0,) * len(shape)):
+        strides[axis], itemsize = itemsize, itemsize * shape[axis]
+    return tuple(strides)
+
+
+def slabs(shape: Ints, strides: Ints, most: int) -> Iterator[Slab]:
+    """Cut a non-empty array, in memory order, into blocks of at most `most` elements."""
+    order = _innermost_first(strides)
+    cuts = []
+    for axis in order:
+        step = min(max(most, 1), shape[axis])
+        cuts.append([slice(start, start + step) for start in range(0, shape[axis], step)])
+        most //= shape[axis]
+    for outermost_first in itertools.product(*reversed(cuts)):
+        chosen = dict(zip(reversed(order), outermost_first, strict=True))
+        yield (*(chosen[axis] for axis in range(len(shape))), ...)

@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike
 
 from fastnorm import backend, fit
 from fastnorm.arguments import interval
-from fastnorm.arrays import Data, prepare_output, unwrap
+from fastnorm.arrays import prepare_output, unwrap
 from fastnorm.axes import AxisLike, as_axes, pattern_of, reduced_axes
+from fastnorm.containers import Data
 from fastnorm.formulas import curves, rules
 from fastnorm.jobs import FaultError, Scaler, UnusableFeatureError
 from fastnorm.statistics import Stats
@@ -29,10 +30,11 @@ def _fit_and_apply(
 ) -> Data:
     x, mask = unwrap(data, "x")
     axes = reduced_axes(x.shape, pattern_of(x.shape, as_axes(axis)), "x")
-    result, target = prepare_output(data, x, out, dtype)
+    engine = backend.choose(x, None)
+    result, target = prepare_output(data, x, out, dtype, engine)
     try:
         with contextlib.suppress(UnusableFeatureError):
-            if not x.size or backend.choose(x, None).fit_and_map(scaler, x, mask, target, axes):
+            if not x.size or engine.fit_and_map(scaler, x, mask, target, axes):
                 return result
     except FaultError as fault:
         raise explain_fault(fault, x, target, axes, out is not None) from None

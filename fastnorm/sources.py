@@ -4,24 +4,27 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
-
-from fastnorm.arrays import Data
+from fastnorm.arrays import unwrap
 from fastnorm.axes import Axes
+from fastnorm.containers import Data
 
 _END = object()
+_NOT_CHUNKS = str, bytes, os.PathLike, Mapping, memoryview, range
 
 
 def _is_array(data: Data) -> bool:
-    return hasattr(data, "__array__") and not isinstance(data, np.generic)
+    if hasattr(data, "__array__"):
+        return bool(getattr(data, "ndim", 1))  # a NumPy or PyTorch scalar is a number
+    return hasattr(data, "__cuda_array_interface__")
 
 
 def is_chunked(data: Data) -> bool:
     """Whether `data` yields arrays. A list of numbers, or of lists of them, is one array."""
     if isinstance(data, list | tuple):
         return any(map(_is_array, data[:1]))
-    whole = _is_array(data) or isinstance(data, str | bytes | os.PathLike | Mapping | memoryview)
-    return isinstance(data, Iterable) and not whole and not isinstance(data, range)
+    if hasattr(data, "__array__") or _is_array(data):
+        return False
+    return isinstance(data, Iterable) and not isinstance(data, _NOT_CHUNKS)
 
 
 def _with_progress(chunks: Iterable[Data], progress: bool | None) -> Iterable[Data]:
@@ -35,11 +38,11 @@ def _with_progress(chunks: Iterable[Data], progress: bool | None) -> Iterable[Da
 
 
 def _slices(chunks: Iterable[Data], weights: Data, axes: Axes) -> Iterator[tuple[Data, Data]]:
-    if np.ndim(weights) != 1:
+    if len(unwrap(weights, "weights")[0].shape) != 1:
         raise ValueError("weights for chunks must be one 1-D array, or an array for each chunk")
     used = 0
     for chunk in chunks:
-        shape = np.shape(chunk)
+        shape = unwrap(chunk, "data")[0].shape
         length = shape[min(axis % len(shape) for axis in axes or (0,))] if shape else 1
         if used + length > len(weights):
             raise ValueError(f"weights has {len(weights)} entries, but the data has more samples")

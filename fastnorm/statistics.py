@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastnorm import backend, storage
 from fastnorm.arguments import non_negative
-from fastnorm.arrays import Data, unwrap
+from fastnorm.arrays import unwrap
 from fastnorm.axes import (
     Axes,
     AxisLike,
@@ -21,9 +21,10 @@ from fastnorm.axes import (
     pattern_of,
     reduced_axes,
 )
+from fastnorm.containers import Data
 from fastnorm.dtypes import Floats
 from fastnorm.files import PathLike
-from fastnorm.formulas.moments import Moments, mean_of, no_moments, variance_of
+from fastnorm.formulas.moments import FIELDS, Moments, mean_of, no_moments, variance_of
 from fastnorm.sources import weighted_chunks
 from fastnorm.weights import broadcast_weights
 
@@ -189,7 +190,7 @@ class Stats:
             return
         self._pattern = pattern = saved.pattern()
         saved.require(self._reduces(self._axes), "'axis' and 'shape' disagree")
-        table = saved.table("moments", len(Moments._fields), feature_count(pattern))
+        table = saved.table("moments", FIELDS, feature_count(pattern))
         m = Moments(*table)
         blank = (m.weight == 0) & (m.m2 == 0) & (m.low == np.inf) & (m.high == -np.inf)
         plausible = (m.weight > 0) & (m.weight < np.inf) & (m.low <= m.high) & ~(m.m2 < 0)
@@ -209,6 +210,7 @@ def stats(
 
     `weights` are frequencies. They have the shape of the reduced axes or of the first of them,
     or broadcast to the data; for chunks, pass one array for all or an iterable with one for each.
+    Data on a GPU is read there; `device="cuda"` streams host data through one.
     `progress` shows or hides a bar over the chunks; by default long work shows it on a terminal.
 
     >>> stats([[1, 10], [3, 30]]).std()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnorm import backend, storage
-from fastnorm.arrays import Array, Data, prepare_output, unwrap
+from fastnorm.arrays import prepare_output, unwrap
 from fastnorm.axes import (
     Axes,
     Pattern,
@@ -17,7 +17,8 @@ from fastnorm.axes import (
     feature_shape,
     reduced_axes,
 )
-from fastnorm.dtypes import Floats, dtype_name
+from fastnorm.containers import Array, Data
+from fastnorm.dtypes import BFLOAT16, Floats, dtype_name
 from fastnorm.families import FAMILIES
 from fastnorm.files import PathLike
 from fastnorm.jobs import FaultError, Mapping
@@ -98,6 +99,7 @@ class Transform:
         """Transform a batch, or one sample without its batch axis. NaN stays NaN.
 
         Floats keep their type unless `dtype` or `out` gives another. `out=x` works in place.
+        Data on a GPU is transformed there; `device="cuda"` streams host data through one.
         """
         return _apply(self._forward, self._pattern, x, out, dtype, device)
 
@@ -173,7 +175,7 @@ def _apply(
         x, mask = unwrap(data, "x")
         axes = reduced_axes(x.shape, pattern, "x", batches=True)
         engine = backend.choose(x, device)
-        result, target = prepare_output(data, x, out, dtype)
+        result, target = prepare_output(data, x, out, dtype, engine)
         if not x.size:
             return result
         run = engine.mapper(mapping, x, mask, target, axes)
@@ -188,8 +190,9 @@ def _apply(
 
 def explain_fault(fault: FaultError, x: Array, out: Array, axes: Ints, given: bool) -> ValueError:
     feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes])
+    value = f" {x[fault.index]}" if isinstance(x, np.ndarray) and x.dtype != BFLOAT16 else ""
     message = (
-        f"the value {x[fault.index]} at index {fault.index}, in {feature}, "
+        f"the value{value} at index {fault.index}, in {feature}, "
         f"has a result too large for {dtype_name(out.dtype)}"
     )
     if out.dtype.itemsize < 8:

@@ -3,13 +3,15 @@
 import numpy as np
 
 from fastnorm import backend
-from fastnorm.arrays import Array, Data, unwrap
+from fastnorm.arrays import unwrap
+from fastnorm.containers import Array, Data
+from fastnorm.device_arrays import DeviceArray
 from fastnorm.formulas.moments import Moments
 from fastnorm.layout import Ints
 
 
 def _check_values(weights: Array, mask: Array | None) -> None:
-    everything = tuple(range(weights.ndim))
+    everything = tuple(range(len(weights.shape)))
     found = Moments(*backend.choose(weights, None).moments(weights, mask, None, everything)[:, 0])
     if found.weight < weights.size:
         raise ValueError("weights must not be NaN or masked")
@@ -38,4 +40,11 @@ def broadcast_weights(weights: Data, x: Array, axes: Ints) -> Array:
     aligned = _aligned_shape(values.shape, x.shape, axes)
     if values.size:
         _check_values(values, mask)
-    return np.broadcast_to(values.reshape(aligned), x.shape)
+    if not isinstance(values, DeviceArray):
+        return np.broadcast_to(values.reshape(aligned), x.shape)
+    if not isinstance(x, DeviceArray):
+        raise ValueError("weights is on a GPU, but the data is on the host")
+    steps = (step for size, step in zip(values.shape, values.strides, strict=True) if size != 1)
+    return values._replace(
+        shape=x.shape, strides=tuple(0 if n == 1 else next(steps) for n in aligned)
+    )

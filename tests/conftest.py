@@ -8,9 +8,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import awkward
-from tests.backends import BACKENDS
+from tests.backends import BACKENDS, SIMULATED, has_gpu
 
 ROOT = Path(__file__).parent.parent
+
+if SIMULATED:
+    sys.setswitchinterval(1e-5)  # the simulator polls its threads while holding the GIL
 
 settings.register_profile(
     "seeded",
@@ -23,9 +26,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=BACKENDS)
+def pytest_collection_modifyitems(config, items):
+    """A simulated run takes the tests made for it, and any other run the rest."""
+
+    def wanted(item):
+        if item.get_closest_marker("simulated"):
+            return SIMULATED and not item.get_closest_marker("large")
+        if item.get_closest_marker("gpu"):
+            return not SIMULATED and ("gpu" in config.option.markexpr or has_gpu())
+        return not SIMULATED
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.fixture(params=[pytest.param(name, marks=b.marks) for name, b in BACKENDS.items()])
 def backend(request):
-    return BACKENDS[request.param]()
+    chosen = BACKENDS[request.param]()
+    with chosen.context():
+        yield chosen
 
 
 @pytest.fixture(

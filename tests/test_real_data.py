@@ -7,10 +7,12 @@ import fastnorm as fn
 
 datasets = pytest.importorskip("sklearn.datasets")
 preprocessing = pytest.importorskip("sklearn.preprocessing")
+LARGER = "wine", "breast_cancer", "diabetes", "digits"
 
 
-@pytest.mark.large
-@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "diabetes", "digits"])
+@pytest.mark.parametrize(
+    "name", ["iris", *(pytest.param(n, marks=pytest.mark.large) for n in LARGER)]
+)
 @pytest.mark.parametrize(
     ("ours", "theirs"), [("standard", "StandardScaler"), ("minmax", "MinMaxScaler")]
 )

@@ -11,19 +11,23 @@ from numpy.typing import NDArray
 from fastnorm.cpu import apply, reduce
 from fastnorm.cpu.kernel import compiled
 from fastnorm.cpu.panels import PanelType, Spacing, table_type
-from fastnorm.cpu.threads import NO_FAULT, run_in_parallel
+from fastnorm.cpu.threads import run_in_parallel
 from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, Tiling, Work, tile
 from fastnorm.dtypes import FLOAT64, DType, Floats, overflow_limit
-from fastnorm.jobs import FaultError, Mapping, Scaler, UnusableFeatureError
-from fastnorm.layout import Forms, Ints, Layout, canonical, forms_of
+from fastnorm.formulas.moments import FIELDS
+from fastnorm.jobs import NO_FAULT, Mapping, Scaler, fault_error
+from fastnorm.layout import Forms, Ints, Layout, canonical, ceil_div, forms_of
 
 Array: TypeAlias = NDArray[Any]
 Launch: TypeAlias = Callable[[tuple[Any, ...]], int]
 
-_MOMENTS = table_type(reduce.FIELDS)
+_MOMENTS = table_type(FIELDS)
 _INTEGERS = types.CPointer(types.int64)
 _REHEARSAL, _PERFORMANCE = np.ones(1, np.int64), np.zeros(1, np.int64)
 _remembered = functools.lru_cache(maxsize=256)
+
+
+empty_like = np.empty_like
 
 
 def _launcher(kernel: Any, tasks: int, parallel: bool) -> Launch:
@@ -48,7 +52,7 @@ def _painter(tiling: Tiling) -> apply.Painter:
 @_remembered
 def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
     kernel = compiled(reduce.merge_task, _INTEGERS, _MOMENTS, _MOMENTS)
-    tasks = -(-features // MAX_STRIP)
+    tasks = ceil_div(features, MAX_STRIP)
     return _launcher(kernel, tasks, tasks > 16), np.array([features, parts], np.int64)
 
 
@@ -64,7 +68,7 @@ def _plan_moments(shape: Ints, axes: Ints, forms: Forms) -> tuple[Launch, Layout
     layout = canonical(shape, axes, forms)
     tiling = tile(layout, forms, Work.REDUCE)
     launch = _tiled_launcher(reduce.reduce_task, tiling, _MOMENTS, _sweep(tiling))
-    return launch, layout, tiling.geometry, (tiling.shares, reduce.FIELDS, layout.features)
+    return launch, layout, tiling.geometry, (tiling.shares, FIELDS, layout.features)
 
 
 def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> Floats:
@@ -81,12 +85,6 @@ def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> 
 
 def _shared_values(constants: tuple[float, ...], dtype: DType) -> Floats:
     return np.array([overflow_limit(dtype), *constants])
-
-
-def _raise_fault(fault: int, layout: Layout) -> None:
-    if fault == apply.UNUSABLE:
-        raise UnusableFeatureError
-    raise FaultError(layout.array_index(fault))
 
 
 @_remembered
@@ -115,7 +113,7 @@ def mapper(
     def run(x: Array, mask: Array | None, out: Array) -> None:
         fault = launch((geometry, x, mask, out, table, shared))
         if fault != NO_FAULT:
-            _raise_fault(fault, layout)
+            raise fault_error(fault, out.ctypes.data, out.shape, out.strides)
 
     return run
 
@@ -123,7 +121,7 @@ def mapper(
 @_remembered
 def _plan_fit_and_map(
     shape: Ints, axes: Ints, forms: Forms, scaler: Scaler
-) -> tuple[Launch, Layout, Any, Floats] | None:
+) -> tuple[Launch, Any, Floats] | None:
     layout = canonical(shape, axes, forms)
     tiling = tile(layout, forms, Work.BOTH)
     if tiling.shares > 1:
@@ -133,7 +131,7 @@ def _plan_fit_and_map(
     arrays = table_type(len(shared)), _INTEGERS, PanelType(FLOAT64, Spacing.ONES)
     formulas = scaler.rule, scaler.curve, _sweep(tiling), _painter(tiling)
     launch = _tiled_launcher(apply.fit_and_map_task, tiling, *arrays, *formulas)
-    return launch, layout, tiling.geometry, shared
+    return launch, tiling.geometry, shared
 
 
 def fit_and_map(scaler: Scaler, x: Array, mask: Array | None, out: Array, axes: Ints) -> bool:
@@ -141,10 +139,10 @@ def fit_and_map(scaler: Scaler, x: Array, mask: Array | None, out: Array, axes: 
     plan = _plan_fit_and_map(x.shape, axes, forms_of(x, mask, out), scaler)
     if plan is None:
         return False
-    launch, layout, geometry, shared = plan
+    launch, geometry, shared = plan
     # In place, find any feature that cannot be fitted before overwriting the others.
     for mode in (_REHEARSAL, _PERFORMANCE) if np.may_share_memory(x, out) else (_PERFORMANCE,):
         fault = launch((geometry, x, mask, out, shared, mode))
         if fault != NO_FAULT:
-            _raise_fault(fault, layout)
+            raise fault_error(fault, out.ctypes.data, out.shape, out.strides)
     return True

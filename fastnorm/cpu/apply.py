@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from fastnorm.cpu.lanes import LANES, all_true, first_true, lane_numbers
 from fastnorm.cpu.panels import (
     Panel,
+    address_of,
     load,
     prefetch,
     read_column,
@@ -15,8 +16,7 @@ from fastnorm.cpu.panels import (
     window,
     write_columns,
 )
-from fastnorm.cpu.reduce import AHEAD, FIELDS, Sweep, summarize
-from fastnorm.cpu.threads import NO_FAULT
+from fastnorm.cpu.reduce import AHEAD, Sweep, summarize
 from fastnorm.cpu.tiling import (
     MAX_STRIP,
     Block,
@@ -27,66 +27,62 @@ from fastnorm.cpu.tiling import (
     run_length,
 )
 from fastnorm.formulas.curves import Curve, Values, is_fault
-from fastnorm.formulas.moments import Moments
+from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.formulas.ops import Real, formula, where
 from fastnorm.formulas.rules import Rule, is_usable
+from fastnorm.jobs import NO_FAULT, UNUSABLE
 
-UNUSABLE = -1  # the fault of a feature that a rule cannot fit
 # The curve, its constants, and the magnitude at which the output overflows.
 Mapping: TypeAlias = tuple[Curve, Values, Real]
-Painter: TypeAlias = Callable[[Operands, Panel, Mapping, int, int, int], tuple[int, int]]
+Painter: TypeAlias = Callable[[Operands, Panel, Mapping, int, int, int], int]
 
 
 @formula
 def _map_vector(
     operands: Operands, row: int, column: int, count: int, feature: Values, mapping: Mapping
 ) -> int:
-    """Transform one vector and return its first faulty lane, or LANES. Faults keep their input."""
+    """Transform one vector and return the address of any fault, which keeps its input."""
     source, mask, out = operands
     curve, constants, limit = mapping
     prefetch(source, row, column + AHEAD)
     x = load(source, row, column, count)
     visible = load(mask, row, column, count) == 0.0
     y = where(visible, curve(x, feature, constants), x)
-    faulty = LANES
+    fault = NO_FAULT
     if first_true(abs(y) >= limit) < LANES:  # rare, and cheaper to rule out than a fault
-        fault = is_fault(x, y, limit) & visible
-        y, faulty = where(fault, x, y), first_true(fault)
+        faulty = is_fault(x, y, limit) & visible
+        y = where(faulty, x, y)
+        if first_true(faulty) < LANES:
+            fault = address_of(out, row, column + first_true(faulty))
     store(out, row, column, count, y)
-    return faulty
+    return fault
 
 
 @formula
 def map_across(
     operands: Operands, table: Panel, mapping: Mapping, width: int, height: int, fold: int
-) -> tuple[int, int]:
-    """Transform a panel, and return the feature and sample of a fault, or (width, 0)."""
+) -> int:
     fault = NO_FAULT
-    period, done, row = width * fold, 0, 0
-    while done < width * height:
-        length = min(period, width * height - done)
+    for row in range((height + fold - 1) // fold):
+        length = width * min(fold, height - row * fold)
         for column in range(0, length, LANES):
-            feature = read_columns(table, column, length - column)
-            faulty = _map_vector(operands, row, column, length - column, feature, mapping)
-            if faulty < LANES:
-                fault = min(fault, done + column + faulty)
-        done += period
-        row += 1
-    return (width, 0) if fault == NO_FAULT else (fault % width, fault // width)
+            count = length - column
+            feature = read_columns(table, column, count)
+            fault = min(fault, _map_vector(operands, row, column, count, feature, mapping))
+    return fault
 
 
 @formula
 def map_along(
     operands: Operands, table: Panel, mapping: Mapping, width: int, height: int, fold: int
-) -> tuple[int, int]:
+) -> int:
     fault = NO_FAULT
     for row in range(width):
         feature = read_column(table, row, LANES)
         for column in range(0, height, LANES):
-            faulty = _map_vector(operands, row, column, height - column, feature, mapping)
-            if faulty < LANES:
-                fault = min(fault, row * height + column + faulty)
-    return (width, 0) if fault == NO_FAULT else (fault // height, fault % height)
+            count = height - column
+            fault = min(fault, _map_vector(operands, row, column, count, feature, mapping))
+    return fault
 
 
 @formula
@@ -97,9 +93,7 @@ def _map_block(
     while sample < block.stop:
         height = run_length(g, sample, block.stop)
         panels = panels_at(operands, g, block.feature, sample)
-        feature, offset = paint(panels, table, mapping, block.width, height, g.fold)
-        if feature < block.width:
-            fault = min(fault, (block.feature + feature) * g.samples + sample + offset)
+        fault = min(fault, paint(panels, table, mapping, block.width, height, g.fold))
         sample += height
     return fault
 

@@ -1,6 +1,6 @@
 """Turning a task function into machine code that Python calls with almost no overhead.
 
-A task is `task(index, *arguments)` and returns the position of its first fault, or NO_FAULT.
+A task is `task(index, *arguments)` and returns the lowest address of a fault, or NO_FAULT.
 It is compiled once for each set of argument types, and that one copy runs on one thread or on
 many. Arrays arrive as bare addresses, so their rank, order and flags cause no recompilation.
 """
@@ -16,9 +16,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastnorm.cpu.cache import machine_code
-from fastnorm.cpu.lanes import I64, Builder, Value
 from fastnorm.cpu.panels import PanelType, Spacing, make_panel
-from fastnorm.cpu.threads import NO_FAULT
+from fastnorm.formulas.elements import I64, Builder, Value
+from fastnorm.jobs import NO_FAULT
 
 _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)

@@ -6,7 +6,7 @@ in-place output and short rows.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -16,15 +16,13 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
 from fastnorm.formulas import ops
+from fastnorm.formulas.elements import F64, I32, I64, Builder, Value, call_llvm
 
-Value: TypeAlias = Any  # an LLVM value
-Builder: TypeAlias = Any
-
-CPU_TRIPLE, _, CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # Two registers' worth on x86: enough to hide latency, few enough not to spill.
-LANES = 16 if "+avx512f" in CPU_FEATURES else 8
-
-I32, I64, F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+LANES = 16 if "+avx512f" in _FEATURES else 8
+# Elsewhere LLVM would convert float16 with a library routine that Numba does not link.
+HAS_HALF = "+f16c" in _FEATURES or _TRIPLE.startswith(("aarch64", "arm64"))
 
 
 def vector_of(element: ir.Type) -> ir.VectorType:
@@ -59,11 +57,6 @@ def splat(builder: Builder, scalar: Value) -> Value:
 @lower_cast(types.Number, reals)
 def _spread_scalar(context: Any, builder: Builder, scalar: Any, _: Any, value: Value) -> Value:
     return splat(builder, context.cast(builder, value, scalar, types.float64))
-
-
-def call_llvm(builder: Builder, name: str, result: ir.Type, *arguments: Value) -> Value:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def define(function: Any, result: types.Type, *parameters: types.Type) -> Callable[[Any], None]:

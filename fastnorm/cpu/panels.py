@@ -15,21 +15,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from fastnorm.cpu import elements
-from fastnorm.cpu.lanes import (
-    F64,
-    I32,
-    I64,
-    LANES,
-    Builder,
-    Value,
-    call_llvm,
-    primitive,
-    reals,
-    splat,
-    vector_of,
-)
+from fastnorm.cpu.lanes import HAS_HALF, LANES, primitive, reals, splat, vector_of
 from fastnorm.dtypes import FLOAT64, DType
+from fastnorm.formulas.elements import F64, I32, I64, Builder, Codec, Value, call_llvm
 
 Panel: TypeAlias = Any  # a value of PanelType, inside a kernel
 _BYTE = ir.IntType(8)
@@ -104,7 +92,8 @@ class _Access:
         self.builder, self.kind = builder, kind
         self.start = _address(builder, kind, panel, *at)
         self.step = builder.extract_value(panel, 2)
-        self.bits = vector_of(elements.bits_type(kind.element))
+        self.codec = Codec(builder, kind.element, LANES, HAS_HALF)
+        self.bits = self.codec.bits
         self.dense = kind.spacing is Spacing.DENSE
 
     def _pointer(self, lane: int, to: ir.Type) -> Value:
@@ -132,12 +121,12 @@ class _Access:
             for lane in range(LANES):
                 element = builder.load(self._pointer(lane, self.bits.element), align=1)
                 bits = builder.insert_element(bits, element, I32(lane))
-        return elements.decode(builder, bits, self.kind.element)
+        return self.codec.decode(bits)
 
     def _load_part(self, active: Value) -> Value:
         name, address = self._masked("load", "gather")
         bits = call_llvm(self.builder, name, self.bits, address, I32(1), active, self.bits(None))
-        value = elements.decode(self.builder, bits, self.kind.element)
+        value = self.codec.decode(bits)
         return self.builder.select(active, value, vector_of(F64)(math.nan))
 
     def load(self, count: Value) -> Value:
@@ -149,7 +138,7 @@ class _Access:
 
     def store(self, count: Value, value: Value) -> None:
         builder = self.builder
-        bits = elements.encode(builder, value, self.kind.element)
+        bits = self.codec.encode(value)
 
         def whole() -> None:
             if self.dense:
@@ -199,6 +188,14 @@ def store(_: Any, kind: Any, row: Any, column: Any, count: Any, value: Any) -> A
         _Access(builder, kind, panel, row, column).store(*rest)
 
     return primitive(types.void(kind, _INDEX, _INDEX, _INDEX, reals), emit)
+
+
+@intrinsic
+def address_of(_: Any, kind: Any, row: Any, column: Any) -> Any:
+    def emit(builder: Builder, panel: Value, row: Value, column: Value) -> Value:
+        return builder.ptrtoint(_address(builder, kind, panel, row, column), I64)
+
+    return primitive(types.int64(kind, _INDEX, _INDEX), emit)
 
 
 @intrinsic

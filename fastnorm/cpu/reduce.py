@@ -27,7 +27,6 @@ from fastnorm.cpu.panels import (
     window,
     write_columns,
 )
-from fastnorm.cpu.threads import NO_FAULT
 from fastnorm.cpu.tiling import (
     MAX_STRIP,
     RUN,
@@ -39,6 +38,7 @@ from fastnorm.cpu.tiling import (
     run_length,
 )
 from fastnorm.formulas.moments import (
+    FIELDS,
     Moments,
     Sums,
     add,
@@ -50,8 +50,8 @@ from fastnorm.formulas.moments import (
     value_near_mean,
 )
 from fastnorm.formulas.ops import INF, NAN, Real, formula, where
+from fastnorm.jobs import NO_FAULT
 
-FIELDS = len(Moments._fields)
 Sweep: TypeAlias = Callable[[Panel, Operands, Geometry, int, int], None]
 
 AHEAD = 64 * LANES  # elements between a load in memory order and its prefetch

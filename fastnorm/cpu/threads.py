@@ -15,9 +15,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from fastnorm.cpu.cache import machine_code
-from fastnorm.cpu.lanes import I64, Builder, Value, primitive
+from fastnorm.cpu.lanes import primitive
+from fastnorm.formulas.elements import I64, Builder, Value
+from fastnorm.jobs import NO_FAULT
 
-NO_FAULT = 2**63 - 1
 _LOOP_SIGNATURE = types.void(types.int64, types.int64, types.int64, types.int64)
 _Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.py_object, ctypes.c_void_p)
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC

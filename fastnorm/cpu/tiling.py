@@ -17,7 +17,7 @@ from fastnorm.cpu.lanes import LANES
 from fastnorm.cpu.panels import Panel, PanelType, Spacing, window
 from fastnorm.dtypes import FLOAT64
 from fastnorm.formulas.ops import formula
-from fastnorm.layout import Axis, Form, Forms, Layout, continues, distance
+from fastnorm.layout import Axis, Form, Forms, Layout, ceil_div, continues, distance
 
 MAX_STRIP = 1024  # features whose moments stay in the first-level cache
 RUN = 256 * LANES  # samples summed between merges, when lanes run along them
@@ -68,10 +68,6 @@ class Tiling(NamedTuple):
     shares: int
     tasks: int
     parallel: bool
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def _choose_fold(features: Axis, samples: Axis) -> int:
@@ -125,7 +121,7 @@ def tile(layout: Layout, operands: Forms, work: Work) -> Tiling:
     across = _runs_across(line, run)
     fold = _choose_fold(line, run) if across else 1
     strip = _choose_strip(layout, across, cached, work)
-    strips = _ceil_div(line.size, strip)
+    strips = ceil_div(line.size, strip)
     columns = layout.features // line.size * strips
 
     parallel = feature_bytes * layout.features >= _PARALLEL_BYTES
@@ -134,8 +130,8 @@ def tile(layout: Layout, operands: Forms, work: Work) -> Tiling:
         by_size = feature_bytes * strip // _MIN_TASK_BYTES
         by_samples = layout.samples // (LANES if work is Work.MAP else _MIN_SHARE)
         shares = max(min(_TASKS // columns, by_size, by_samples), 1)
-    share = _ceil_div(layout.samples, shares * LANES) * LANES
-    shares = _ceil_div(layout.samples, share)
+    share = ceil_div(layout.samples, shares * LANES) * LANES
+    shares = ceil_div(layout.samples, share)
 
     rows, lanes = (run, line) if across else (line, run)
     fields = {

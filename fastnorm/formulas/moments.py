@@ -24,6 +24,9 @@ class Moments(NamedTuple):
     high: Real
 
 
+FIELDS = len(Moments._fields)
+
+
 class Sums(NamedTuple):
     """Running totals of x - shift, which need no division per value."""
 
@@ -59,6 +62,16 @@ def add(sums: Sums, x: Real, weight: Real, shift: Real) -> Sums:
         sums.square + weighted * deviation,
         lesser(x, sums.low),
         greater(x, sums.high),
+    )
+
+
+@formula
+def moved(sums: Sums, shift: Real, new_shift: Real) -> Sums:
+    """The same totals about another shift."""
+    gap = where(sums.weight > 0.0, shift - new_shift, 0.0)
+    linear = sums.linear + gap * sums.weight
+    return Sums(
+        sums.weight, linear, sums.square + gap * (sums.linear + linear), sums.low, sums.high
     )
 
 

@@ -1,0 +1,1 @@
+"""The CUDA back end: `resident` for data on a GPU, and `streamed` for data on the host."""

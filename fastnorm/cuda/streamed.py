@@ -1,0 +1,147 @@
+"""The engine for host arrays with `device="cuda"`, which may exceed the GPU's memory.
+
+Slabs pass through a few stages, each with its own thread, stream and pinned buffers, so that
+one slab's copies overlap another's kernel.
+"""
+
+import collections
+import functools
+import itertools
+import queue
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastnorm.cuda import memory, resident
+from fastnorm.cuda.platform import gpu
+from fastnorm.device_arrays import DeviceArray
+from fastnorm.dtypes import FLOAT64, DType, Floats
+from fastnorm.formulas.moments import Moments, merge, no_moments
+from fastnorm.jobs import FaultError, Mapping
+from fastnorm.layout import Ints, Slab, dense_strides, slabs
+
+Array: TypeAlias = NDArray[Any]
+Result = TypeVar("Result")
+
+SLAB_BYTES = 32 * 2**20
+_STAGES = 3
+
+empty_like = np.empty_like
+
+
+class _Buffer:
+    """Pinned memory, and as much on the device."""
+
+    def __init__(self, device: int, stream: int) -> None:
+        self._pinned = gpu.allocate_pinned(SLAB_BYTES)
+        self._memory = memory.allocate(SLAB_BYTES)._replace(device=device, stream=stream)
+
+    def views(self, like: Array, dtype: DType) -> tuple[Array, DeviceArray]:
+        """Both sides as gapless arrays with the shape and axis order of `like`."""
+        dtype = dtype if dtype.isnative else dtype.newbyteorder()
+        strides = dense_strides(like.shape, dtype.itemsize, like.strides)
+        host: Array = np.ndarray(like.shape, dtype, self._pinned, strides=strides)
+        return host, self._memory._replace(shape=like.shape, strides=strides, dtype=dtype)
+
+    def send(self, values: Array, mask: Array | None = None) -> DeviceArray:
+        host, device = self.views(values, values.dtype if mask is None else FLOAT64)
+        np.copyto(host, values)
+        if mask is not None:
+            np.copyto(host, np.nan, where=mask)
+        gpu.copy_to_device(device.address, host, device.stream)
+        return device
+
+
+class _Stage:
+    def __init__(self, device: int) -> None:
+        self.stream, self._keeps_stream = gpu.new_stream()
+        self.data, self.other = _Buffer(device, self.stream), _Buffer(device, self.stream)
+
+
+@functools.cache
+def _pipeline(device: int) -> tuple[ThreadPoolExecutor, queue.SimpleQueue[_Stage]]:
+    stages: queue.SimpleQueue[_Stage] = queue.SimpleQueue()
+    with gpu.on_device(device):
+        for _ in range(_STAGES):
+            stages.put(_Stage(device))
+    return ThreadPoolExecutor(_STAGES, "fastnorm-cuda"), stages
+
+
+def _in_stages(
+    work: Callable[[_Stage, Slab], Result], x: Array, mask: Array | None, other: Array | None
+) -> Iterator[tuple[Slab, Result]]:
+    """Each slab with the result of `work`, in order, with only a few under way at once."""
+    device = gpu.current_device()
+    threads, stages = _pipeline(device)
+
+    def run(slab: Slab) -> tuple[Slab, Result]:
+        stage = stages.get()
+        try:
+            with gpu.on_device(device):
+                return slab, work(stage, slab)
+        finally:
+            stages.put(stage)
+
+    widest = max(x.itemsize if mask is None else 8, 0 if other is None else other.itemsize)
+    todo = slabs(x.shape, x.strides, SLAB_BYTES // widest)
+    pending: collections.deque[Future[tuple[Slab, Result]]] = collections.deque()
+    while True:
+        fresh = itertools.islice(todo, 2 * _STAGES - len(pending))
+        pending.extend(threads.submit(run, slab) for slab in fresh)
+        if not pending:
+            return
+        yield pending.popleft().result()
+
+
+def _kept(items: Any, ndim: int, axes: Ints) -> Any:
+    return tuple(items[axis] for axis in range(ndim) if axis not in axes)
+
+
+def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> Floats:
+    def summarize(stage: _Stage, slab: Slab) -> Floats:
+        values, sent = stage.data.send(x[slab], None if mask is None else mask[slab]), None
+        if weights is not None:
+            sent = stage.other.send(memory.without_repeats(weights[slab]))
+            strides = memory.repeated_like(weights, sent.strides)
+            sent = sent._replace(shape=values.shape, strides=strides)
+        return resident.moments(values, None, sent, axes)
+
+    total = np.array(no_moments(np.zeros(_kept(x.shape, x.ndim, axes))))
+    for slab, table in _in_stages(summarize, x, mask, weights):
+        part = total[:, *_kept(slab, x.ndim, axes)]
+        with np.errstate(all="ignore"):
+            part[...] = merge(Moments(*part), Moments(*table.reshape(part.shape)))
+    return total.reshape(len(total), -1)
+
+
+def _apply(mapping: Mapping, axes: Ints, x: Array, mask: Array | None, out: Array) -> None:
+    parameters = mapping.parameters.reshape(-1, *_kept(x.shape, x.ndim, axes))
+
+    def transform(stage: _Stage, slab: Slab) -> FaultError | None:
+        ours = parameters[:, *_kept(slab, x.ndim, axes)].reshape(len(parameters), -1)
+        part = mapping if ours.size == parameters.size else mapping.with_parameters(ours)
+        values = stage.data.send(x[slab], None if mask is None else mask[slab])
+        results, target = stage.other.views(x[slab], out.dtype)
+        fault = None
+        try:
+            resident.apply_mapping(part, values, target, axes, checked=True)
+        except FaultError as error:
+            fault = FaultError(
+                tuple(cut.start + i for cut, i in zip(slab, error.index, strict=False))
+            )
+        gpu.copy_to_host(results, target.address, stage.stream)
+        if mask is not None:
+            np.copyto(results, x[slab], casting="unsafe", where=mask[slab])
+        np.copyto(out[slab], results)
+        return fault
+
+    faults = [fault for _, fault in _in_stages(transform, x, mask, out) if fault]
+    if faults:
+        raise faults[0]
+
+
+def mapper(mapping: Mapping, x: Array, mask: Any, out: Array, axes: Ints) -> Callable[..., None]:
+    return functools.partial(_apply, mapping, axes)
