@@ -17,6 +17,9 @@ _HOMES = {
     "Transform": "transform",
     "center": "oneshot",
     "fit": "fit",
+    "jit": "jit",
+    "quantiles": "ranks",
+    "unit_norm": "oneshot",
     "load": "loading",
     "rescale": "oneshot",
     "standardize": "oneshot",
@@ -26,10 +29,13 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from fastnorm import fit as fit
+    from fastnorm import jit as jit
     from fastnorm.loading import load as load
     from fastnorm.oneshot import center as center
     from fastnorm.oneshot import rescale as rescale
     from fastnorm.oneshot import standardize as standardize
+    from fastnorm.oneshot import unit_norm as unit_norm
+    from fastnorm.ranks import quantiles as quantiles
     from fastnorm.statistics import Stats as Stats
     from fastnorm.statistics import stats as stats
     from fastnorm.transform import Transform as Transform

@@ -31,3 +31,20 @@ def interval(ends: Sequence[float], argument: str) -> tuple[float, float]:
         if 0 < high - low < math.inf:
             return low, high
     raise ValueError(f"{argument} must be two finite numbers, the lower first, not {ends!r}")
+
+
+def increasing(values: Sequence[float], argument: str) -> Floats:
+    array = numbers(values, argument)
+    if array.ndim != 1 or len(array) < 2 or not (array[1:] > array[:-1]).all():
+        raise ValueError(f"{argument} must be two or more increasing numbers, not {values!r}")
+    interval(array[[0, -1]].tolist(), f"the ends of {argument}")
+    return array
+
+
+def probabilities(values: object, argument: str) -> Floats:
+    array = numbers(values, argument)
+    if not array.size:
+        raise ValueError(f"{argument} is empty")
+    if (outside := ~((array >= 0) & (array <= 1))).any():
+        raise ValueError(f"{argument} must be from 0 to 1, not {array[outside][0]:g}")
+    return array

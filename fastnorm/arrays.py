@@ -6,6 +6,7 @@ import numpy as np
 
 from fastnorm.containers import (
     MASKED,
+    PLAIN,
     TENSOR,
     Array,
     Data,
@@ -85,6 +86,8 @@ def prepare_output(
         chosen = result_dtype(x.dtype) if chosen is None else chosen
         result = container.empty_like(data, x, chosen, engine)
         return result, container.view(result, "out")
+    if container is PLAIN and not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
     if container_of(data) is MASKED and container is not MASKED:
         raise TypeError("x is a masked array, so out must be one too")
     target = x if out is data else container.view(out, "out")

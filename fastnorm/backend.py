@@ -1,6 +1,7 @@
 """Choosing where the work runs. This is the only importer of `cuda`, and only on demand.
 
-An engine is a module with `moments`, `mapper`, `fit_and_map` and `empty_like`.
+An engine is a module with `moments`, `mapper` and `empty_like`. One for data where it lies also has
+`fit_and_map`, `tally` and `collect`.
 """
 
 import functools
@@ -9,8 +10,10 @@ from types import ModuleType
 
 from fastnorm import cpu
 from fastnorm.containers import Array
-from fastnorm.cpu import merge_into as merge_into  # summaries always live on the host
 from fastnorm.device_arrays import DeviceArray
+
+# Summaries and the last few candidates for a quantile always live on the host.
+merge_into, select = cpu.merge_into, cpu.select
 
 
 @functools.cache

@@ -46,8 +46,6 @@ class Container:
 
     def before_writing(self, out: Data, data: Data) -> None:
         """Make `out` ready for the result of `data`."""
-        if not isinstance(out, np.ndarray):
-            raise TypeError(f"out must be an array, not {type(out).__name__}")
 
 
 class Masked(Container):
@@ -101,9 +99,6 @@ class CudaInterface(Container):
 
     def view(self, data: Data, argument: str) -> Array:
         return from_interface(data)
-
-    def before_writing(self, out: Data, data: Data) -> None:
-        pass
 
 
 class CuPy(CudaInterface):

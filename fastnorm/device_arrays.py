@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.dtypes import DType
-from fastnorm.layout import Ints, dense_strides
+from fastnorm.layout import Ints, Slab, dense_strides
 
 
 class DeviceArray(NamedTuple):
@@ -47,3 +47,12 @@ def from_interface(owner: Any) -> DeviceArray:
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     stream = interface.get("stream") or 0
     return DeviceArray(int(address), shape, strides, dtype, None, stream, owner, not read_only)
+
+
+def part_of(array: Any, slab: Slab) -> Any:
+    """A view of a host or device array."""
+    if not isinstance(array, DeviceArray):
+        return array[slab]
+    ranges = [range(size)[cut] for size, cut in zip(array.shape, slab, strict=False)]
+    offset = sum(each.start * stride for each, stride in zip(ranges, array.strides, strict=True))
+    return array._replace(address=array.address + offset, shape=tuple(map(len, ranges)))

@@ -1,42 +1,70 @@
 """Scalers: each turns training data, or its `Stats`, into a `Transform`.
 
-`axis` names the axes that are reduced; a `Stats` brings its own. A constant feature is divided
-by 1, a feature with no values gives NaN, and infinity is an error that names the feature.
+`axis` names the axes that are reduced; a `Stats` brings its own. A range or deviation of zero is
+replaced by 1, a feature with no values gives NaN, and infinity is an error that names the feature.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastnorm.arguments import interval, non_negative
+from fastnorm.arguments import increasing, interval, non_negative, numbers, probabilities
 from fastnorm.axes import AxisLike
 from fastnorm.containers import Data
-from fastnorm.fitting import training
+from fastnorm.fitting import training, training_quantiles
 from fastnorm.formulas import rules
-from fastnorm.formulas.moments import mean_of
+from fastnorm.formulas.moments import mean_of, variance_of
 from fastnorm.transform import Transform
 
-__all__ = ["minmax", "standard"]
+__all__ = [
+    "atan",
+    "fuzzy",
+    "half_normal",
+    "log",
+    "max_ratio",
+    "maxabs",
+    "mean_range",
+    "minmax",
+    "piecewise",
+    "robust",
+    "standard",
+]
 
 
 def standard(
-    data: Data, axis: AxisLike = 0, *, center: bool = True, scale: bool = True, ddof: float = 0
+    data: Data,
+    axis: AxisLike = 0,
+    *,
+    center: bool = True,
+    scale: bool = True,
+    ddof: float = 0,
+    importance: ArrayLike | None = None,
 ) -> Transform:
     """The z-score, (x - mean) / std, with either step optional.
+
+    With `importance`, a positive number for each feature, each ends with that standard deviation.
 
     >>> standard([1.0, 3.0])([1.0, 2.0, 5.0])
     array([-1.,  0.,  3.])
     """
     ddof = non_negative(ddof, "ddof")
+    if importance is not None and not scale:
+        raise ValueError("importance sets each feature's deviation, so it needs scale=True")
     train = training("standard", data, axis)
-    m = train.moments
+    m, wanted = (
+        train.moments,
+        train.per_feature(1 if importance is None else importance, "importance"),
+    )
+    train.refuse(
+        ~((wanted > 0) & (wanted < np.inf)), "needs a positive importance, not {:g}", wanted
+    )
     if scale:
         too_few = (m.weight <= ddof) & (m.low < m.high)
         train.refuse(too_few, f"has a count of {{:g}}, which must exceed ddof={ddof:g}", m.weight)
     with np.errstate(all="ignore"):
-        return train.transform(
-            mean_of(m) if center else 0, rules.deviation(m, ddof) if scale else 1
-        )
+        divisor = rules.deviation(m, ddof) / wanted if scale else 1
+        return train.transform(mean_of(m) if center else 0, divisor)
 
 
 def minmax(
@@ -54,3 +82,145 @@ def minmax(
     family = "clipped_interval" if clip else "interval"
     with np.errstate(all="ignore"):
         return train.transform(*rules.minmax(train.moments, ends), family, ends)
+
+
+def maxabs(data: Data, axis: AxisLike = 0) -> Transform:
+    """x / max(abs(x)), which keeps zeros and signs.
+
+    >>> maxabs([-4.0, 2.0])([-4.0, 1.0])
+    array([-1.  ,  0.25])
+    """
+    train = training("maxabs", data, axis)
+    peak = np.maximum(-train.moments.low, train.moments.high)
+    return train.transform(0, np.where(peak > 0, peak, 1), "ratio")
+
+
+def max_ratio(data: Data, axis: AxisLike = 0) -> Transform:
+    """x / max(x). A feature whose maximum is not positive is refused.
+
+    >>> max_ratio([-8.0, 4.0])([-8.0, 1.0])
+    array([-2.  ,  0.25])
+    """
+    train = training("max_ratio", data, axis)
+    m = train.moments
+    train.refuse(
+        (m.weight > 0) & (m.high <= 0), "has the maximum {:g}, which is not positive", m.high
+    )
+    return train.transform(0, m.high, "ratio")
+
+
+def mean_range(data: Data, axis: AxisLike = 0) -> Transform:
+    """(x - mean) / (max - min).
+
+    >>> mean_range([0.0, 1.0, 5.0])([2.0, 3.0])
+    array([0. , 0.2])
+    """
+    train = training("mean_range", data, axis)
+    m = train.moments
+    with np.errstate(all="ignore"):
+        return train.transform(mean_of(m), rules.extent(m.low, m.high))
+
+
+def robust(
+    data: Data,
+    axis: AxisLike = 0,
+    *,
+    q: Sequence[float] = (0.25, 0.75),
+    center: bool = True,
+    scale: bool = True,
+) -> Transform:
+    """(x - median) / (the range between the quantiles `q`), all exact.
+
+    The data is read several times, so it cannot be a `Stats` or a one-shot iterator.
+
+    >>> robust([1.0, 2.0, 3.0, 4.0, 1000.0])([3.0, 4.0])
+    array([0. , 0.5])
+    """
+    levels = probabilities([*interval(q, "q"), 0.5], "q")
+    train, (low, high, median) = training_quantiles("robust", data, axis, levels)
+    with np.errstate(all="ignore"):
+        return train.transform(median if center else 0, rules.extent(low, high) if scale else 1)
+
+
+def log(data: Data, axis: AxisLike = 0) -> Transform:
+    """log10(x) / log10(max). Training values must be at least 1, and later ones positive.
+
+    >>> log([1.0, 100.0])([0.1, 10.0]).round(12)
+    array([-0.5,  0.5])
+    """
+    train = training("log", data, axis)
+    m = train.moments
+    train.refuse(m.low < 1, "has the value {:g}, which is under 1", m.low)
+    return train.transform(0, np.log10(np.where(rules.is_constant(1, m.high), 10, m.high)), "log")
+
+
+def atan(data: Data, axis: AxisLike = 0, *, standardize: bool = False) -> Transform:
+    """(2 / pi) * atan(x), or the same of the z-score: any value goes between -1 and 1.
+
+    >>> atan([0.0])([-1.0, 0.0, np.inf])
+    array([-0.5,  0. ,  1. ])
+    """
+    train = training("atan", data, axis)
+    with np.errstate(all="ignore"):
+        center, scale = rules.standard(train.moments, ()) if standardize else (0, 1)
+        return train.transform(center, scale, "atan")
+
+
+def fuzzy(data: Data, axis: AxisLike = 0) -> Transform:
+    """Half a sine wave from 0 at the minimum to 1 at the maximum, and flat beyond them.
+
+    >>> fuzzy([0.0, 6.0])([-1.0, 2.0, 3.0, 9.0]).round(12)
+    array([0.  , 0.25, 0.5 , 1.  ])
+    """
+    train = training("fuzzy", data, axis)
+    with np.errstate(all="ignore"):
+        return train.transform(*rules.minmax(train.moments, ()), "fuzzy")
+
+
+def half_normal(data: Data, axis: AxisLike = 0) -> Transform:
+    """0 up to the minimum, then 1 - exp(-(x - min)**2 / (2 * m)), m being that square's mean.
+
+    >>> half_normal([0.0, 2.0])([-1.0, 2.0]).round(4)
+    array([0.    , 0.6321])
+    """
+    train = training("half_normal", data, axis)
+    m = train.moments
+    with np.errstate(all="ignore"):
+        spread = np.hypot(np.sqrt(variance_of(m, 0)), (m.mean - m.low) + m.residue)
+        divisor = np.where(rules.is_constant(m.low, m.high), 1, spread)
+        return train.transform(m.low, divisor, "half_normal")
+
+
+def piecewise(
+    data: Data,
+    axis: AxisLike = 0,
+    *,
+    q: Sequence[float] = (0, 0.25, 0.75, 1),
+    at: ArrayLike | None = None,
+    to: Sequence[float] | None = None,
+) -> Transform:
+    """A polyline from the quantiles `q`, or the values `at`, to `to`; flat beyond its ends.
+
+    `to` defaults to `q`. `at` has one knot in each row, for all features or for each. A value on
+    tied knots goes to the first of their targets.
+
+    >>> piecewise([0.0], at=[0, 10, 100], to=[0, 0.5, 1])([5.0, 55.0, 500.0]).round(12)
+    array([0.25, 0.75, 1.  ])
+    """
+    levels = probabilities(increasing(q, "q"), "q")
+    targets = levels if to is None else increasing(to, "to")
+    given = levels if at is None else np.atleast_1d(numbers(at, "at"))
+    if len(given) != len(targets):
+        raise ValueError(
+            f"there are {len(given)} knots, so to needs as many values, not {len(targets)}"
+        )
+    if at is None:
+        train, knots = training_quantiles("piecewise", data, axis, levels)
+    else:
+        train = training("piecewise", data, axis)
+        knots = np.array([train.per_feature(knot, "each knot in at") for knot in given])
+        if not (np.isfinite(knots).all() and (knots[1:] >= knots[:-1]).all()):
+            raise ValueError("at must be finite and must not decrease")
+    with np.errstate(all="ignore"):
+        train.refuse_spread(knots[-1] - knots[0] == np.inf)
+    return Transform("piecewise", train.pattern, "polyline", knots, tuple(targets.tolist()))

@@ -4,17 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnorm.axes import AxisLike, Pattern, as_axes, label_of
+from fastnorm.arguments import numbers
+from fastnorm.axes import AxisLike, Pattern, as_axes, feature_shape, label_of
 from fastnorm.containers import Data
+from fastnorm.dtypes import Floats
 from fastnorm.formulas.moments import Moments
 from fastnorm.formulas.ops import Flag, Real
 from fastnorm.formulas.rules import is_usable
+from fastnorm.ranks import quantiles_and_moments
 from fastnorm.statistics import OUT_OF_RANGE, Stats, stats
 from fastnorm.transform import Transform
 
 
 class Training(NamedTuple):
-    """The finite, non-empty statistics that the scaler `method` is fitted to."""
+    """The statistics that the scaler `method` is fitted to."""
 
     method: str
     pattern: Pattern
@@ -27,10 +30,32 @@ class Training(NamedTuple):
             detail = reason.format(None if values is None else values[first])
             raise ValueError(f"cannot fit {self.method}: {label_of(self.pattern, first)} {detail}")
 
+    def refuse_infinity(self) -> None:
+        self.refuse(
+            (self.moments.low == -np.inf) | (self.moments.high == np.inf), "contains infinity"
+        )
+
+    def refuse_spread(self, where: Flag) -> None:
+        self.refuse(where, f"has a spread {OUT_OF_RANGE}")
+
+    def checked(self) -> "Training":
+        if not (self.moments.weight > 0).any():
+            reason = "the data is empty, all NaN or of zero weight"
+            raise ValueError(f"cannot fit {self.method}: {reason}")
+        self.refuse_infinity()
+        return self
+
+    def per_feature(self, values: object, argument: str) -> Floats:
+        """One number for all features, or one for each, as a flat array."""
+        array, shape = numbers(values, argument), feature_shape(self.pattern)
+        if array.shape not in ((), shape):
+            raise ValueError(f"{argument} has shape {array.shape}, but the features have {shape}")
+        return np.broadcast_to(array, shape).ravel()
+
     def transform(
         self, center: Real, scale: Real, family: str = "linear", constants: tuple[float, ...] = ()
     ) -> Transform:
-        self.refuse(~is_usable(self.moments, center, scale), f"has a spread {OUT_OF_RANGE}")
+        self.refuse_spread(~is_usable(self.moments, center, scale))
         seen = self.moments.weight > 0
         parameters = np.where(seen, center, np.nan), np.where(seen, scale, np.nan)
         return Transform(self.method, self.pattern, family, parameters, constants)
@@ -38,11 +63,13 @@ class Training(NamedTuple):
 
 def training(method: str, data: Data | Stats, axis: AxisLike) -> Training:
     summary = data if isinstance(data, Stats) else stats(data, axis)
-    if summary is data and not summary._reduces(as_axes(axis)) and as_axes(axis) != (0,):
+    if summary is data and as_axes(axis) != (0,) and not summary._reduces(as_axes(axis)):
         raise ValueError(f"axis is {axis}, but the statistics were taken over {summary.axis}")
-    result = Training(method, *summary._state())
-    m = result.moments
-    if not (m.weight > 0).any():
-        raise ValueError(f"cannot fit {method}: the data is empty, all NaN or of zero weight")
-    result.refuse((m.low == -np.inf) | (m.high == np.inf), "contains infinity")
-    return result
+    return Training(method, *summary._state()).checked()
+
+
+def training_quantiles(
+    method: str, data: Data, axis: AxisLike, q: Floats
+) -> tuple[Training, Floats]:
+    pattern, moments, values = quantiles_and_moments(data, q, as_axes(axis))
+    return Training(method, pattern, moments).checked(), values

@@ -1,16 +1,25 @@
 """What the layers above hand to a back end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from fastnorm.dtypes import Floats
 from fastnorm.formulas.curves import Curve
+from fastnorm.formulas.moments import Lens, itself
 from fastnorm.formulas.rules import Rule
 from fastnorm.layout import Ints, index_at
 
 # A kernel reports the lowest address at which it could not write a result, or one of these.
 NO_FAULT = 2**63 - 1
 UNUSABLE = -1  # a rule could not fit some feature
+
+
+class Domain(NamedTuple):
+    """The values that a curve accepts, if it does not accept them all."""
+
+    description: str
+    holds: Callable[[float], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +29,8 @@ class Mapping:
     curve: Curve
     parameters: Floats  # (rows, features), the features in C order
     constants: tuple[float, ...]
+    domain: Domain | None = None
+    checked: bool = False  # whether to report overflow even if that means waiting for a GPU
     # Where a back end keeps what it derives from the above, such as a copy on a GPU.
     prepared: dict[Any, Any] = field(default_factory=dict)
 
@@ -30,9 +41,11 @@ class Mapping:
 class Scaler(NamedTuple):
     """A rule that fits a centre and scale, and the curve that applies them."""
 
+    name: str
     rule: Rule
     curve: Curve
     constants: tuple[float, ...] = ()
+    lens: Lens = itself
 
 
 class UnusableFeatureError(Exception):

@@ -6,13 +6,14 @@ Kernels number both in memory order, so they see Fortran and C order alike.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastnorm.dtypes import DType, Floats
+from fastnorm.dtypes import DType
 
+Table: TypeAlias = np.ndarray[Any, Any]
 Ints: TypeAlias = tuple[int, ...]
 Slab: TypeAlias = tuple[Any, ...]  # a slice for each axis, then `...` so that it is always a view
 # An array's element type and byte strides: all that a kernel is planned from, beside the shape.
@@ -40,14 +41,14 @@ class Layout(NamedTuple):
     def samples(self) -> int:
         return math.prod(axis.size for axis in self.reduced)
 
-    def to_memory_order(self, table: Floats) -> Floats:
+    def to_memory_order(self, table: Table) -> Table:
         """Reorder a (rows, features) table from C order to the kernels' order."""
         return self._reorder(table, sorted(self.kept_order), list(self.kept_order))
 
-    def to_c_order(self, table: Floats) -> Floats:
+    def to_c_order(self, table: Table) -> Table:
         return self._reorder(table, list(self.kept_order), sorted(self.kept_order))
 
-    def _reorder(self, table: Floats, old: list[int], new: list[int]) -> Floats:
+    def _reorder(self, table: Table, old: list[int], new: list[int]) -> Table:
         if old == new:
             return table
         cube = table.reshape(len(table), *(self.shape[axis] for axis in old))
@@ -136,3 +137,8 @@ def slabs(shape: Ints, strides: Ints, most: int) -> Iterator[Slab]:
     for outermost_first in itertools.product(*reversed(cuts)):
         chosen = dict(zip(reversed(order), outermost_first, strict=True))
         yield (*(chosen[axis] for axis in range(len(shape))), ...)
+
+
+def kept_items(items: Sequence[Any], reduced: Ints) -> tuple[Any, ...]:
+    """Of a shape, strides or slab, the entries that are not for a reduced axis."""
+    return tuple(item for axis, item in enumerate(items) if axis not in reduced)

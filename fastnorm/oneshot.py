@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnorm import backend, fit
@@ -11,35 +13,48 @@ from fastnorm.arguments import interval
 from fastnorm.arrays import prepare_output, unwrap
 from fastnorm.axes import AxisLike, as_axes, pattern_of, reduced_axes
 from fastnorm.containers import Data
+from fastnorm.fitting import Training
 from fastnorm.formulas import curves, rules
-from fastnorm.jobs import FaultError, Scaler, UnusableFeatureError
-from fastnorm.statistics import Stats
+from fastnorm.formulas.moments import Moments, magnitude
+from fastnorm.jobs import FaultError, Mapping, Scaler, UnusableFeatureError
 from fastnorm.transform import Transform, explain_fault
 
-_STANDARD = Scaler(rules.standard, curves.linear)
-_CENTERED = Scaler(rules.centered, curves.linear)
+_STANDARD = Scaler("standardize", rules.standard, curves.linear)
+_CENTERED = Scaler("center", rules.centered, curves.linear)
+_NORMS = {
+    order: Scaler("unit_norm", rule, curves.normed, lens=magnitude)
+    for order, rule in ((1, rules.l1_norm), (2, rules.l2_norm), (math.inf, rules.max_norm))
+}
 
 
 def _fit_and_apply(
-    scaler: Scaler,
-    fit_alone: Callable[..., Transform],
-    data: Data,
-    axis: AxisLike,
-    out: Data | None,
-    dtype: DTypeLike | None,
+    scaler: Scaler, data: Data, axis: AxisLike, out: Data | None, dtype: DTypeLike | None
 ) -> Data:
     x, mask = unwrap(data, "x")
-    axes = reduced_axes(x.shape, pattern_of(x.shape, as_axes(axis)), "x")
-    engine = backend.choose(x, None)
+    pattern = pattern_of(x.shape, as_axes(axis))
+    axes, engine = reduced_axes(x.shape, pattern, "x"), backend.choose(x, None)
     result, target = prepare_output(data, x, out, dtype, engine)
     try:
         with contextlib.suppress(UnusableFeatureError):
             if not x.size or engine.fit_and_map(scaler, x, mask, target, axes):
                 return result
+        m = Moments(*engine.moments(x, mask, None, axes, scaler.lens))
+        train = Training(scaler.name, pattern, m)
+        train.refuse_infinity()
+        with np.errstate(all="ignore"):
+            first, scale = scaler.rule(m, scaler.constants)
+            unusable = ~rules.is_usable(m, first, scale)
+            parameters = np.array(np.broadcast_arrays(first, 1 / scale))
+        if scaler.lens is magnitude and unusable.any():
+            # Its powers overflow or underflow. They cannot once the largest value is 1.
+            _fit_and_apply(_NORMS[math.inf], data, axis, result, None)
+            return _fit_and_apply(scaler, result, axis, result, None)
+        train.refuse_spread(unusable)
+        mapping = Mapping(scaler.curve, parameters, scaler.constants, checked=True)
+        engine.mapper(mapping, x, mask, target, axes)(x, mask, target)
     except FaultError as fault:
         raise explain_fault(fault, x, target, axes, out is not None) from None
-    summary = Stats(axis).update(data)
-    return fit_alone(summary)(data, out=result)
+    return result
 
 
 def standardize(
@@ -51,7 +66,7 @@ def standardize(
     array([[-1., -1.],
            [ 1.,  1.]])
     """
-    return _fit_and_apply(_STANDARD, fit.standard, x, axis, out, dtype)
+    return _fit_and_apply(_STANDARD, x, axis, out, dtype)
 
 
 def center(
@@ -63,8 +78,7 @@ def center(
     array([[ -1.,   1.],
            [-10.,  10.]])
     """
-    fit_alone = functools.partial(fit.standard, scale=False)
-    return _fit_and_apply(_CENTERED, fit_alone, x, axis, out, dtype)
+    return _fit_and_apply(_CENTERED, x, axis, out, dtype)
 
 
 def rescale(
@@ -84,10 +98,30 @@ def rescale(
     ends = interval(to, "to")
     if source is not None:
         return _known_range(interval(source, "source"), ends)(x, out=out, dtype=dtype)
-    scaler = Scaler(rules.minmax, curves.interval, ends)
-    return _fit_and_apply(scaler, functools.partial(fit.minmax, to=ends), x, axis, out, dtype)
+    return _fit_and_apply(
+        Scaler("rescale", rules.minmax, curves.interval, ends), x, axis, out, dtype
+    )
 
 
 @functools.lru_cache(maxsize=32)
 def _known_range(source: tuple[float, float], to: tuple[float, float]) -> Transform:
     return fit.minmax(source, None, to=to)
+
+
+def unit_norm(
+    x: Data,
+    axis: AxisLike = -1,
+    *,
+    ord: float = 2,
+    out: Data | None = None,
+    dtype: DTypeLike | None = None,
+) -> Data:
+    """Divide each row by its norm, of order 1, 2 or `inf`. A zero row stays zero.
+
+    >>> unit_norm([[3e200, -4e200], [0, 0]])
+    array([[ 0.6, -0.8],
+           [ 0. ,  0. ]])
+    """
+    if ord not in tuple(_NORMS):
+        raise ValueError(f"ord must be 1, 2 or inf, not {ord!r}")
+    return _fit_and_apply(_NORMS[ord], x, axis, out, dtype)

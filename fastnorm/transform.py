@@ -3,7 +3,7 @@
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastnorm import backend, storage
 from fastnorm.arrays import prepare_output, unwrap
@@ -18,10 +18,12 @@ from fastnorm.axes import (
     reduced_axes,
 )
 from fastnorm.containers import Array, Data
-from fastnorm.dtypes import BFLOAT16, Floats, dtype_name
+from fastnorm.device_arrays import part_of
+from fastnorm.dtypes import Floats, dtype_name
 from fastnorm.families import FAMILIES
 from fastnorm.files import PathLike
-from fastnorm.jobs import FaultError, Mapping
+from fastnorm.formulas.moments import Moments
+from fastnorm.jobs import Domain, FaultError, Mapping
 from fastnorm.layout import Ints
 
 _MAX_SHORTCUTS = 16
@@ -41,6 +43,8 @@ class Transform:
     method: str  # the `fit` function that made it
     _pattern: Pattern
     _family: str
+    _parameters: Floats
+    _constants: tuple[float, ...]
     _forward: Mapping
     _inverse: Mapping
 
@@ -52,15 +56,17 @@ class Transform:
         parameters: Any,
         constants: tuple[float, ...] = (),
     ) -> None:
-        curves = FAMILIES[family]
-        table = np.array(parameters, np.float64).reshape(len(parameters), -1)
+        table = np.array(parameters, np.float64, order="C").reshape(len(parameters), -1)
         table.flags.writeable = False
+        forward, inverse = FAMILIES[family].mappings(table, constants)
         vars(self).update(
             method=method,
             _pattern=pattern,
             _family=family,
-            _forward=Mapping(curves.forward, curves.forward_parameters(table), constants),
-            _inverse=Mapping(curves.inverse, table, constants),
+            _parameters=table,
+            _constants=constants,
+            _forward=forward,
+            _inverse=inverse,
         )
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -77,16 +83,55 @@ class Transform:
     @property
     def center(self) -> Floats:
         """What is subtracted from each feature."""
-        return self._parameter(0)
+        return self._shown("center")
 
     @property
     def scale(self) -> Floats:
         """What each feature is then divided by."""
-        return self._parameter(1)
+        return self._shown("scale")
 
-    def _parameter(self, row: int) -> Floats:
-        values: Floats = self._inverse.parameters[row].reshape(feature_shape(self._pattern))
-        return values
+    @property
+    def knots(self) -> Floats:
+        """Where a piecewise transform bends, as (knots, features...)."""
+        return self._shown("knots")
+
+    def _named_parameters(self) -> dict[str, Floats]:
+        table = self._parameters.reshape(len(self._parameters), *feature_shape(self._pattern))
+        if self._family == "polyline":
+            return {"knots": table}
+        return {"center": table[0, ...], "scale": table[1, ...]}
+
+    def _shown(self, name: str) -> Floats:
+        if name not in self._named_parameters():
+            raise AttributeError(f"a {self.method} transform has no {name}")
+        return self._named_parameters()[name]
+
+    def select(self, features: int | slice | ArrayLike) -> "Transform":
+        """The transform for some features: an index, a list of them, a slice or a boolean mask.
+
+        A single index drops the feature axis, so the result takes a plain column, such as a
+        predicted target.
+
+        >>> from fastnorm import fit
+        >>> fit.minmax([[0, 10], [4, 30]]).select(1).inverse([0.0, 0.5, 1.0])
+        array([10., 20., 30.])
+        """
+        shape = feature_shape(self._pattern)
+        if len(shape) != 1:
+            raise ValueError(f"select needs features along one axis, but these have shape {shape}")
+        try:
+            chosen = np.arange(shape[0])[
+                features if isinstance(features, slice) else np.asarray(features)
+            ]
+        except IndexError as error:
+            raise ValueError(f"features must pick among {shape[0]} features: {error}") from None
+        if chosen.ndim > 1:
+            raise ValueError(f"features must be flat, not of shape {chosen.shape}")
+        axis = self._pattern.index(shape[0])
+        pattern = (*self._pattern[:axis], *chosen.shape, *self._pattern[axis + 1 :])
+        return Transform(
+            self.method, pattern, self._family, self._parameters[:, chosen], self._constants
+        )
 
     def __call__(
         self,
@@ -116,11 +161,11 @@ class Transform:
 
     def __repr__(self) -> str:
         fields = [f"{self.method} for data shaped {describe(self._pattern)}"]
-        for name, values in ("center", self.center), ("scale", self.scale):
-            shown = np.array2string(values.ravel(), threshold=6, formatter={"all": "{:.6g}".format})
+        for name, values in self._named_parameters().items():
+            shown = np.array2string(values, threshold=6, formatter={"all": "{:.6g}".format})
             fields.append(f"{name}={' '.join(shown.split())}")
-        if self._forward.constants:
-            fields.append(f"to={self._forward.constants}")
+        if self._constants:
+            fields.append(f"to={self._constants}")
         if self._family == "clipped_interval":
             fields.append("clip=True")
         return f"<Transform {', '.join(fields)}>"
@@ -135,8 +180,8 @@ class Transform:
             method=self.method,
             shape=storage.encode_pattern(self._pattern),
             curve=self._family,
-            parameters=self._inverse.parameters,
-            constants=np.array(self._inverse.constants, np.float64),
+            parameters=self._parameters,
+            constants=np.array(self._constants, np.float64),
         )
 
     def __setstate__(self, members: storage.Members) -> None:
@@ -184,19 +229,22 @@ def _apply(
     try:
         run(x, mask, target)
     except FaultError as fault:
-        raise explain_fault(fault, x, target, axes, out is not None) from None
+        raise explain_fault(fault, x, target, axes, out is not None, mapping.domain) from None
     return result
 
 
-def explain_fault(fault: FaultError, x: Array, out: Array, axes: Ints, given: bool) -> ValueError:
+def explain_fault(
+    fault: FaultError, x: Array, out: Array, axes: Ints, given: bool, domain: Domain | None = None
+) -> ValueError:
     feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes])
-    value = f" {x[fault.index]}" if isinstance(x, np.ndarray) and x.dtype != BFLOAT16 else ""
-    message = (
-        f"the value{value} at index {fault.index}, in {feature}, "
-        f"has a result too large for {dtype_name(out.dtype)}"
-    )
-    if out.dtype.itemsize < 8:
-        message += "; ask for a wider dtype"
+    element = part_of(x, (*(slice(i, i + 1) for i in fault.index), ...))
+    value = Moments(*backend.choose(x, None).moments(element, None, None, ())).low.item()
+    message = f"the value {value:.9g} at index {fault.index}, in {feature}, "
+    if domain and not domain.holds(value):
+        message += f"must be {domain.description}"
+    else:
+        message += f"has a result too large for {dtype_name(out.dtype)}"
+        message += "; ask for a wider dtype" if out.dtype.itemsize < 8 else ""
     if given:
         message += ". In out, such entries keep their input value and the rest are transformed"
     return ValueError(message)

@@ -88,6 +88,45 @@ def rescale(x, axis=0, to=(0, 1)):
     return to[0] + (as_float64(x) - low) / extent * (to[1] - to[0])
 
 
+def unit_norm(x, axis, order):
+    x = as_float64(x)
+    norm = np.linalg.norm(np.nan_to_num(x), order, axis, keepdims=True)
+    return x / np.where(norm > 0, norm, 1)
+
+
+def _fuzzy(t, x):
+    x = np.clip(x, t.min(), t.max())
+    return 0.5 + 0.5 * np.sin(np.pi * (x - (t.max() + t.min()) / 2) / np.ptp(t))
+
+
+def _half_normal(t, x):
+    return 1 - np.exp(-(np.maximum(x - t.min(), 0) ** 2) / (2 * np.mean((t - t.min()) ** 2)))
+
+
+# Each takes one feature's training values and the values to scale.
+SCALERS = {
+    "maxabs": lambda t, x: x / abs(t).max(),
+    "max_ratio": lambda t, x: x / t.max(),
+    "mean_range": lambda t, x: (x - t.mean()) / np.ptp(t),
+    "robust": lambda t, x: (x - np.median(t)) / np.ptp(np.quantile(t, [0.25, 0.75])),
+    "log": lambda t, x: np.log10(x) / np.log10(t.max()),
+    "atan": lambda t, x: 2 / np.pi * np.arctan(x),
+    "fuzzy": _fuzzy,
+    "half_normal": _half_normal,
+    "piecewise": lambda t, x: np.interp(x, np.quantile(t, [0, 0.25, 0.75, 1]), [0, 0.25, 0.75, 1]),
+}
+
+
+def scale(name, train, test, axis):
+    axes, result = reduced_axes(train.ndim, axis), np.empty(test.shape)
+    for feature in np.ndindex(by_feature(train, axis).shape[:-1]):
+        position = iter(feature)
+        at = tuple(slice(None) if i in axes else next(position) for i in range(train.ndim))
+        values = as_float64(train[at])
+        result[at] = SCALERS[name](values[~np.isnan(values)], as_float64(test[at]))
+    return result
+
+
 def assert_summary(stats, expected, rtol=1e-12):
     np.testing.assert_allclose(stats.count(), expected.count, rtol=1e-13, atol=0)
     np.testing.assert_array_equal(stats.min(), expected.min)

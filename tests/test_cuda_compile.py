@@ -129,18 +129,45 @@ def test_each_walk(compiled, axis, shape):
     compiled(apply(t._forward, x, out, axis, checked=True))
 
 
-@pytest.mark.parametrize("name", ["center", "rescale"])
+@pytest.mark.parametrize("name", ["center", "rescale", "unit_norm"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_each_one_call_function(compiled, name, axis):
     x = HostMemoryAsDevice(np.zeros((64, 64), "f4"))
     compiled(lambda: getattr(fn, name)(x, axis))
 
 
-@pytest.mark.parametrize("name", ["standard", "minmax"])
+@pytest.mark.parametrize(
+    "name", ["minmax", "maxabs", "log", "atan", "fuzzy", "half_normal", "piecewise"]
+)
 def test_each_curve_and_its_inverse(compiled, name):
     t = getattr(fn.fit, name)(np.arange(1.0, 257).reshape(4, 64))
     x = HostMemoryAsDevice(np.zeros((64, 64), "f4"))
-    assert len(compiled(lambda: t.inverse(t(x)))) == 2
+    assert compiled(lambda: t(x))
+    assert compiled(lambda: t.inverse(x))
+
+
+def test_a_polyline_with_many_knots(compiled):
+    t = fn.fit.piecewise(np.eye(64), q=np.linspace(0, 1, 50))
+    assert compiled(lambda: t(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))
+
+
+@pytest.mark.parametrize("dtype", [*TYPES, BFLOAT16], ids=[*TYPES, "bfloat16"])
+def test_the_quantile_kernels(compiled, dtype):
+    from fastnorm import narrowing
+    from fastnorm.cuda import resident
+
+    x, tree = device_array(dtype), narrowing._root_tree(fn.stats(np.eye(64))._state()[1], 4)
+    buckets = np.zeros(65, np.int64), np.zeros(65, np.int64), np.zeros(1)
+    assert compiled(lambda: resident.tally(x, None, (0,), tree))
+    assert compiled(lambda: resident.collect(x, None, (1,), tree, *buckets))
+
+
+def test_the_jit_helpers_in_a_users_kernel(compiled):
+    from fastnorm.cuda import runtime
+    from tests.test_jit import use_everything
+
+    kernel, rows = runtime.Kernel(use_everything), np.zeros((6, 8))
+    assert compiled(lambda: kernel.launch(0, 0, 1, rows[0].astype("f4"), rows))
 
 
 @pytest.mark.parametrize(

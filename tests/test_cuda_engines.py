@@ -84,7 +84,7 @@ class TestStreamed:
     def test_overflow_names_the_entry(self):
         x = np.zeros((99, 3), "f2")
         x[90, 1] = 1000
-        with pytest.raises(ValueError, match=r"1000.0 at index \(90, 1\), in feature 1"):
+        with pytest.raises(ValueError, match=r"1000 at index \(90, 1\), in feature 1"):
             fn.fit.standard([[0, 0, 0], [1, 1e-3, 1]])(x, out=x, device="cuda")
         assert (x == -1).sum() == x.size - 1
 

@@ -11,7 +11,8 @@ import pytest
 FILES = sorted(
     path
     for path in Path(__file__).parent.glob("test_*.py")
-    if path != Path(__file__) and re.search(r"\(backend|mark.simulated", path.read_text("utf-8"))
+    if path != Path(__file__)
+    and re.search(r"def test\w+\(\s*backend|mark.simulated", path.read_text("utf-8"))
 )
 
 

@@ -78,7 +78,7 @@ def test_overflow_names_the_entry_and_keeps_it(order, rows):
     x = np.zeros((rows, 3), "f2", order)
     x[-2, 1] = 1000
     with pytest.raises(
-        ValueError, match=rf"1000.0 at index \({rows - 2}, 1\), in feature 1.*float16"
+        ValueError, match=rf"1000 at index \({rows - 2}, 1\), in feature 1.*float16"
     ):
         t(x, out=x)
     assert x[-2, 1] == 1000

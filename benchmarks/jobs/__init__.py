@@ -1,5 +1,5 @@
 """The table. Each module adds the rows of one feature."""
 
-from benchmarks.jobs import scaling
+from benchmarks.jobs import scalers, scaling
 
-JOBS = {job.name: job for module in (scaling,) for job in module.JOBS}
+JOBS = {job.name: job for module in (scaling, scalers) for job in module.JOBS}

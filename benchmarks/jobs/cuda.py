@@ -8,6 +8,7 @@ import numpy as np
 
 import fastnorm as fn
 from benchmarks.job import Contender, Job, Table
+from benchmarks.jobs.scalers import QUARTILES
 from benchmarks.jobs.scaling import our_stats
 
 FULL_SIZE = 4 * 2**30
@@ -126,4 +127,31 @@ JOBS = [
         ),
         share=1,
     ),
+    job(
+        "Unit norm",
+        (Table(64), Table(4096)),
+        lambda x: partial(fn.unit_norm, x),
+        peers(
+            lambda cupy, x: x / cupy.linalg.norm(x, axis=1, keepdims=True),
+            for_torch=lambda torch, x: torch.nn.functional.normalize(x),
+        ),
+        share=1,
+    ),
+    job(
+        "Curve: atan",
+        (Table(64),),
+        lambda x: partial(fn.fit.atan(x), x),
+        peers(lambda library, x: library.arctan(x) * (2 / np.pi)),
+        share=1,
+    ),
 ]
+JOBS.append(
+    Job(
+        "Three quantiles",
+        (OnGpu(Table(32)),),
+        lambda x: partial(fn.quantiles, x, QUARTILES),
+        {"CuPy": with_cupy(lambda cupy, x: cupy.quantile(x, QUARTILES, axis=0))},
+        speedup=2,
+        answer=sample,
+    )
+)

@@ -8,13 +8,16 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from fastnorm.cpu import apply, reduce
+from fastnorm.cpu import apply, reduce, sift
 from fastnorm.cpu.kernel import compiled
-from fastnorm.cpu.panels import PanelType, Spacing, table_type
+from fastnorm.cpu.panels import PanelType, Spacing
+from fastnorm.cpu.scalars import INTEGERS, REALS
+from fastnorm.cpu.tables import table_type
 from fastnorm.cpu.threads import run_in_parallel
 from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, Tiling, Work, tile
 from fastnorm.dtypes import FLOAT64, DType, Floats, overflow_limit
-from fastnorm.formulas.moments import FIELDS
+from fastnorm.formulas.moments import FIELDS, Lens, itself
+from fastnorm.formulas.sieve import Tree
 from fastnorm.jobs import NO_FAULT, Mapping, Scaler, fault_error
 from fastnorm.layout import Forms, Ints, Layout, canonical, ceil_div, forms_of
 
@@ -22,7 +25,8 @@ Array: TypeAlias = NDArray[Any]
 Launch: TypeAlias = Callable[[tuple[Any, ...]], int]
 
 _MOMENTS = table_type(FIELDS)
-_INTEGERS = types.CPointer(types.int64)
+_NODES = types.CPointer(types.int32)
+FEW_CANDIDATES = 2**14  # for each feature; selecting among them beats another pass
 _REHEARSAL, _PERFORMANCE = np.ones(1, np.int64), np.zeros(1, np.int64)
 _remembered = functools.lru_cache(maxsize=256)
 
@@ -51,7 +55,7 @@ def _painter(tiling: Tiling) -> apply.Painter:
 
 @_remembered
 def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
-    kernel = compiled(reduce.merge_task, _INTEGERS, _MOMENTS, _MOMENTS)
+    kernel = compiled(reduce.merge_task, INTEGERS, _MOMENTS, _MOMENTS)
     tasks = ceil_div(features, MAX_STRIP)
     return _launcher(kernel, tasks, tasks > 16), np.array([features, parts], np.int64)
 
@@ -64,16 +68,20 @@ def merge_into(total: Floats, parts: Floats) -> None:
 
 
 @_remembered
-def _plan_moments(shape: Ints, axes: Ints, forms: Forms) -> tuple[Launch, Layout, Any, Ints]:
+def _plan_moments(
+    shape: Ints, axes: Ints, forms: Forms, lens: Lens
+) -> tuple[Launch, Layout, Any, Ints]:
     layout = canonical(shape, axes, forms)
     tiling = tile(layout, forms, Work.REDUCE)
-    launch = _tiled_launcher(reduce.reduce_task, tiling, _MOMENTS, _sweep(tiling))
+    launch = _tiled_launcher(reduce.reduce_task, tiling, _MOMENTS, lens, _sweep(tiling))
     return launch, layout, tiling.geometry, (tiling.shares, FIELDS, layout.features)
 
 
-def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> Floats:
+def moments(
+    x: Array, mask: Array | None, weights: Array | None, axes: Ints, lens: Lens = itself
+) -> Floats:
     """The moments of each feature of a non-empty array, as a (fields, features) table."""
-    launch, layout, geometry, shape = _plan_moments(x.shape, axes, forms_of(x, mask, weights))
+    launch, layout, geometry, shape = _plan_moments(x.shape, axes, forms_of(x, mask, weights), lens)
     partials = np.empty(shape)
     launch((geometry, x, mask, weights, partials))
     total = partials[0]
@@ -84,7 +92,7 @@ def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> 
 
 
 def _shared_values(constants: tuple[float, ...], dtype: DType) -> Floats:
-    return np.array([overflow_limit(dtype), *constants])
+    return np.array([*constants, overflow_limit(dtype)])
 
 
 @_remembered
@@ -128,8 +136,8 @@ def _plan_fit_and_map(
         return None
     assert forms[2]
     shared = _shared_values(scaler.constants, forms[2][0])
-    arrays = table_type(len(shared)), _INTEGERS, PanelType(FLOAT64, Spacing.ONES)
-    formulas = scaler.rule, scaler.curve, _sweep(tiling), _painter(tiling)
+    arrays = table_type(len(shared)), INTEGERS, PanelType(FLOAT64, Spacing.ONES)
+    formulas = scaler.lens, scaler.rule, scaler.curve, _sweep(tiling), _painter(tiling)
     launch = _tiled_launcher(apply.fit_and_map_task, tiling, *arrays, *formulas)
     return launch, tiling.geometry, shared
 
@@ -146,3 +154,39 @@ def fit_and_map(scaler: Scaler, x: Array, mask: Array | None, out: Array, axes: 
         if fault != NO_FAULT:
             raise fault_error(fault, out.ctypes.data, out.shape, out.strides)
     return True
+
+
+@_remembered
+def _plan_sift(
+    shape: Ints, axes: Ints, forms: Forms, task: Any, work: Work, *outputs: Any
+) -> tuple[Launch, Layout, Tiling]:
+    layout = canonical(shape, axes, forms)
+    tiling = tile(layout, forms, work)
+    return _tiled_launcher(task, tiling, INTEGERS, _NODES, INTEGERS, *outputs), layout, tiling
+
+
+def tally(x: Array, mask: Array | None, axes: Ints, tree: Tree) -> Array:
+    """Copies of the leaves' tallies, which together count every value."""
+    plan = sift.tally_task, Work.SIFT, INTEGERS, INTEGERS
+    launch, layout, tiling = _plan_sift(x.shape, axes, forms_of(x, mask, None), *plan)
+    tallies, roots = tree.empty_tallies(tiling.shares), layout.to_memory_order(tree.roots)
+    launch((tiling.geometry, x, mask, None, roots, *tree[1:3], tallies, np.array([tree.leaves])))
+    return tallies
+
+
+def collect(x: Array, mask: Array | None, axes: Ints, tree: Tree, *buckets: Array) -> None:
+    """Append each leaf's values to its bucket. `buckets` are cursors, ends and candidates."""
+    plan = sift.collect_task, Work.SIFT if tree.levels[1] else Work.COPY, INTEGERS, INTEGERS, REALS
+    launch, layout, tiling = _plan_sift(x.shape, axes, forms_of(x, mask, None), *plan)
+    launch(
+        (tiling.geometry, x, mask, None, layout.to_memory_order(tree.roots), *tree[1:3], *buckets)
+    )
+
+
+def select(candidates: Floats, wanted: Array) -> Floats:
+    """For `wanted` of shape (features, n, 3), the values that sorting would put there."""
+    kernel = compiled(sift.select_task, INTEGERS, REALS, INTEGERS, REALS)
+    found, tasks = np.empty(wanted.shape[:2]), ceil_div(len(wanted), sift.SELECT_BATCH)
+    launch = _launcher(kernel, tasks, tasks > 1 and len(candidates) > 2**13)
+    launch((np.array(found.shape), candidates, wanted, found))
+    return found

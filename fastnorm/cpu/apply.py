@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from fastnorm.cpu import elementary  # noqa: F401  (it gives the curves their vector functions)
 from fastnorm.cpu.lanes import LANES, all_true, first_true, lane_numbers
 from fastnorm.cpu.panels import (
     Panel,
     address_of,
     load,
     prefetch,
-    read_column,
-    read_columns,
-    scratch_table,
     store,
     window,
-    write_columns,
 )
 from fastnorm.cpu.reduce import AHEAD, Sweep, summarize
+from fastnorm.cpu.tables import columns, one_column, read_columns, scratch_table, write_columns
 from fastnorm.cpu.tiling import (
     MAX_STRIP,
     Block,
@@ -27,7 +25,7 @@ from fastnorm.cpu.tiling import (
     run_length,
 )
 from fastnorm.formulas.curves import Curve, Values, is_fault
-from fastnorm.formulas.moments import FIELDS, Moments
+from fastnorm.formulas.moments import FIELDS, Lens, Moments
 from fastnorm.formulas.ops import Real, formula, where
 from fastnorm.formulas.rules import Rule, is_usable
 from fastnorm.jobs import NO_FAULT, UNUSABLE
@@ -35,6 +33,12 @@ from fastnorm.jobs import NO_FAULT, UNUSABLE
 # The curve, its constants, and the magnitude at which the output overflows.
 Mapping: TypeAlias = tuple[Curve, Values, Real]
 Painter: TypeAlias = Callable[[Operands, Panel, Mapping, int, int, int], int]
+
+
+@formula
+def _mapping(curve: Curve, constants: Panel) -> Mapping:
+    shared = one_column(constants, 0)
+    return curve, shared, shared[len(shared) - 1]
 
 
 @formula
@@ -67,7 +71,7 @@ def map_across(
         length = width * min(fold, height - row * fold)
         for column in range(0, length, LANES):
             count = length - column
-            feature = read_columns(table, column, count)
+            feature = columns(table, column, count)
             fault = min(fault, _map_vector(operands, row, column, count, feature, mapping))
     return fault
 
@@ -78,7 +82,7 @@ def map_along(
 ) -> int:
     fault = NO_FAULT
     for row in range(width):
-        feature = read_column(table, row, LANES)
+        feature = one_column(table, row)
         for column in range(0, height, LANES):
             count = height - column
             fault = min(fault, _map_vector(operands, row, column, count, feature, mapping))
@@ -113,8 +117,8 @@ def map_task(
     """Transform a block. `parameters` has a column for each feature, repeated for each fold."""
     block = block_of(task, g)
     table = window(parameters, 8 * block.feature * g.fold, 8 * g.features * g.fold, 8)
-    shared = read_column(constants, 0, LANES)
-    return _map_block((x, mask, out), table, (curve, shared[1:], shared[0]), g, block, paint)
+    mapping = _mapping(curve, constants)
+    return _map_block((x, mask, out), table, mapping, g, block, paint)
 
 
 @formula
@@ -127,6 +131,7 @@ def fit_and_map_task(
     constants: Panel,
     rehearsal: Any,
     no_weights: Panel,
+    lens: Lens,
     rule: Rule,
     curve: Curve,
     sweep: Sweep,
@@ -135,11 +140,11 @@ def fit_and_map_task(
     """Fit whole features and transform them while they are in cache. A rehearsal only fits."""
     block = block_of(task, g)
     moments, table = scratch_table(FIELDS, MAX_STRIP), scratch_table(2, MAX_STRIP)
-    shared = read_column(constants, 0, LANES)
-    summarize(moments, (x, mask, no_weights), g, block, sweep)
+    mapping = _mapping(curve, constants)
+    summarize(moments, (x, mask, no_weights, lens), g, block, sweep)
     for column in range(0, block.width, LANES):
         m = Moments(*read_columns(moments, column, LANES))
-        center, scale = rule(m, shared[1:])
+        center, scale = rule(m, mapping[1])
         if not all_true(is_usable(m, center, scale) | (lane_numbers() >= block.width - column)):
             return UNUSABLE
         parameters = center, 1.0 / scale
@@ -147,4 +152,4 @@ def fit_and_map_task(
             write_columns(table, copy, block.width - column, parameters)
     if rehearsal[0]:
         return NO_FAULT
-    return _map_block((x, mask, out), table, (curve, shared[1:], shared[0]), g, block, paint)
+    return _map_block((x, mask, out), table, mapping, g, block, paint)

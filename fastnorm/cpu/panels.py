@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from fastnorm.cpu.lanes import HAS_HALF, LANES, primitive, reals, splat, vector_of
-from fastnorm.dtypes import FLOAT64, DType
+from fastnorm.dtypes import DType
 from fastnorm.formulas.elements import F64, I32, I64, Builder, Codec, Value, call_llvm
 
 Panel: TypeAlias = Any  # a value of PanelType, inside a kernel
@@ -35,7 +35,7 @@ class Spacing(enum.Enum):
 
 
 class PanelType(types.Type):
-    """`rows` is set for a table, all of whose rows are read and written together."""
+    """`rows` is set only for a table."""
 
     def __init__(self, element: DType, spacing: Spacing, rows: int = 0) -> None:
         super().__init__(f"panel({element.str}, {spacing.name}, {rows})")
@@ -47,10 +47,6 @@ class _PanelModel(models.StructModel):
     def __init__(self, manager: Any, panel: PanelType) -> None:
         members = [("origin", types.voidptr), ("row_step", _INDEX), ("column_step", _INDEX)]
         super().__init__(manager, panel, members)
-
-
-def table_type(rows: int) -> PanelType:
-    return PanelType(FLOAT64, Spacing.DENSE, rows)
 
 
 def make_panel(builder: Builder, origin: Value, row_step: Value, column_step: Value) -> Value:
@@ -85,7 +81,7 @@ def _whole_or_part(
     return result
 
 
-class _Access:
+class Access:
     """Emits the instructions that reach the lanes starting at one element of a panel."""
 
     def __init__(self, builder: Builder, kind: PanelType, panel: Value, *at: Value) -> None:
@@ -143,10 +139,10 @@ class _Access:
         def whole() -> None:
             if self.dense:
                 builder.store(bits, self._pointer(0, self.bits), align=1)
-                return
-            for lane in range(LANES):
-                element = builder.extract_element(bits, I32(lane))
-                builder.store(element, self._pointer(lane, element.type), align=1)
+            else:
+                for lane in range(LANES):
+                    element = builder.extract_element(bits, I32(lane))
+                    builder.store(element, self._pointer(lane, element.type), align=1)
 
         def part(active: Value) -> None:
             name, address = self._masked("store", "scatter")
@@ -177,7 +173,7 @@ def transposed(_: Any, kind: Any) -> Any:
 @intrinsic
 def load(_: Any, kind: Any, row: Any, column: Any, count: Any) -> Any:
     def emit(builder: Builder, panel: Value, row: Value, column: Value, count: Value) -> Value:
-        return _Access(builder, kind, panel, row, column).load(count)
+        return Access(builder, kind, panel, row, column).load(count)
 
     return primitive(reals(kind, _INDEX, _INDEX, _INDEX), emit)
 
@@ -185,7 +181,7 @@ def load(_: Any, kind: Any, row: Any, column: Any, count: Any) -> Any:
 @intrinsic
 def store(_: Any, kind: Any, row: Any, column: Any, count: Any, value: Any) -> Any:
     def emit(builder: Builder, panel: Value, row: Value, column: Value, *rest: Value) -> None:
-        _Access(builder, kind, panel, row, column).store(*rest)
+        Access(builder, kind, panel, row, column).store(*rest)
 
     return primitive(types.void(kind, _INDEX, _INDEX, _INDEX, reals), emit)
 
@@ -210,43 +206,3 @@ def prefetch(_: Any, kind: Any, row: Any, column: Any) -> Any:
             call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
     return primitive(types.void(kind, _INDEX, _INDEX), emit)
-
-
-def _table_reader(spacing: Spacing) -> Any:
-    def read(_: Any, kind: Any, column: Any, count: Any) -> Any:
-        def emit(builder: Builder, table: Value, column: Value, count: Value) -> Value:
-            view = PanelType(FLOAT64, spacing)
-            rows = [_Access(builder, view, table, I64(row), column) for row in range(kind.rows)]
-            return cgutils.pack_array(builder, [row.load(count) for row in rows], vector_of(F64))
-
-        return primitive(types.UniTuple(reals, kind.rows)(kind, _INDEX, _INDEX), emit)
-
-    return intrinsic(read)
-
-
-# Every row of a table, as a tuple: `count` columns side by side, or one column in every lane.
-read_columns = _table_reader(Spacing.DENSE)
-read_column = _table_reader(Spacing.REPEATED)
-
-
-@intrinsic
-def write_columns(_: Any, kind: Any, column: Any, count: Any, values: Any) -> Any:
-    def emit(builder: Builder, table: Value, column: Value, count: Value, rows: Value) -> None:
-        for row, value in enumerate(cgutils.unpack_tuple(builder, rows, kind.rows)):
-            _Access(builder, kind, table, I64(row), column).store(count, value)
-
-    return primitive(types.void(kind, _INDEX, _INDEX, values), emit)
-
-
-@intrinsic(prefer_literal=True)
-def scratch_table(_: Any, rows: Any, columns: Any) -> Any:
-    """An uninitialised table on the stack. Both sizes must be constants."""
-    row_bytes = 8 * columns.literal_value + 64  # the odd line keeps rows out of one cache set
-
-    def emit(builder: Builder, *_: Value) -> Value:
-        with builder.goto_entry_block():
-            memory = builder.alloca(_BYTE, rows.literal_value * row_bytes)
-        memory.align = 64
-        return make_panel(builder, memory, I64(row_bytes), I64(8))
-
-    return primitive(table_type(rows.literal_value)(rows, columns), emit)

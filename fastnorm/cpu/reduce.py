@@ -21,24 +21,22 @@ from fastnorm.cpu.panels import (
     Panel,
     load,
     prefetch,
-    read_columns,
-    scratch_table,
     transposed,
     window,
-    write_columns,
 )
+from fastnorm.cpu.tables import read_columns, scratch_table, write_columns
 from fastnorm.cpu.tiling import (
     MAX_STRIP,
     RUN,
     Block,
     Geometry,
-    Operands,
     block_of,
     panels_at,
     run_length,
 )
 from fastnorm.formulas.moments import (
     FIELDS,
+    Lens,
     Moments,
     Sums,
     add,
@@ -52,7 +50,8 @@ from fastnorm.formulas.moments import (
 from fastnorm.formulas.ops import INF, NAN, Real, formula, where
 from fastnorm.jobs import NO_FAULT
 
-Sweep: TypeAlias = Callable[[Panel, Operands, Geometry, int, int], None]
+Source: TypeAlias = tuple[Panel, Panel, Panel, Lens]  # values, mask, weights
+Sweep: TypeAlias = Callable[[Panel, Source, Geometry, int, int], None]
 
 AHEAD = 64 * LANES  # elements between a load in memory order and its prefetch
 _ATTEMPTS = 4
@@ -68,15 +67,15 @@ class Band(NamedTuple):
 
 
 @formula
-def _take(sums: Sums, source: Operands, row: int, column: int, count: int, shift: Real) -> Sums:
-    x, mask, weights = source
+def _take(sums: Sums, source: Source, row: int, column: int, count: int, shift: Real) -> Sums:
+    x, mask, weights, lens = source
     value = where(load(mask, row, column, count) == 0.0, load(x, row, column, count), NAN)
-    return add(sums, value, load(weights, row, column, count), shift)
+    return add(sums, lens(value), load(weights, row, column, count), shift)
 
 
 @formula
 def _sum_across(
-    source: Operands, shift: Real, band: Band, column: int, ahead: tuple[int, int]
+    source: Source, shift: Real, band: Band, column: int, ahead: tuple[int, int]
 ) -> Sums:
     """Sum down one vector of columns, while fetching as much of the next band from `ahead` on."""
     sums = no_sums(every_lane(0.0))
@@ -95,7 +94,7 @@ def _sum_across(
 
 
 @formula
-def _sum_along(source: Operands, shift: Real, first: int, rows: int, start: int, stop: int) -> Sums:
+def _sum_along(source: Source, shift: Real, first: int, rows: int, start: int, stop: int) -> Sums:
     """Sum along several rows, leaving each row's total in one lane."""
     totals = no_sums(every_lane(0.0))
     for row in range(rows):
@@ -121,10 +120,10 @@ def _sum_along(source: Operands, shift: Real, first: int, rows: int, start: int,
 
 @formula
 def _merge_tile(
-    table: Panel, column: int, first: Real, sum_tile: Any, source: Operands, tile: Any
+    table: Panel, column: int, first: Real, sum_tile: Any, source: Source, tile: Any
 ) -> None:
     """Merge a tile into the table, summing it again about its own mean if the sums cancelled."""
-    before = Moments(*read_columns(table, column, LANES))
+    before, first = Moments(*read_columns(table, column, LANES)), source[3](first)
     shift, after = where(abs(first) < INF, first, before.mean), before
     for _ in range(_ATTEMPTS):
         sums = sum_tile(source, shift, *tile)
@@ -137,7 +136,7 @@ def _merge_tile(
 
 
 @formula
-def sweep_across(table: Panel, source: Operands, g: Geometry, width: int, height: int) -> None:
+def sweep_across(table: Panel, source: Source, g: Geometry, width: int, height: int) -> None:
     period, rows = width * g.fold, height // g.fold
     for row in range(0, max(rows, 1), g.band):
         ragged = height % g.fold * width if row + g.band >= rows else 0
@@ -154,7 +153,7 @@ def sweep_across(table: Panel, source: Operands, g: Geometry, width: int, height
 
 
 @formula
-def sweep_along(table: Panel, source: Operands, g: Geometry, width: int, height: int) -> None:
+def sweep_along(table: Panel, source: Source, g: Geometry, width: int, height: int) -> None:
     for row in range(0, width, LANES):
         for start in range(0, height, RUN):
             first = load(transposed(source[0]), start, row, width - row)
@@ -169,7 +168,7 @@ def _merge_columns(target: Panel, column: int, source: Panel, other: int, count:
 
 
 @formula
-def summarize(table: Panel, source: Operands, g: Geometry, block: Block, sweep: Sweep) -> None:
+def summarize(table: Panel, source: Source, g: Geometry, block: Block, sweep: Sweep) -> None:
     """Leave the block's moments in the table's first columns."""
     period = block.width * g.fold
     for column in range(0, period, LANES):
@@ -177,7 +176,8 @@ def summarize(table: Panel, source: Operands, g: Geometry, block: Block, sweep: 
     sample = block.start
     while sample < block.stop:
         height = run_length(g, sample, block.stop)
-        sweep(table, panels_at(source, g, block.feature, sample), g, block.width, height)
+        x, mask, weights = panels_at(source[:3], g, block.feature, sample)
+        sweep(table, (x, mask, weights, source[3]), g, block.width, height)
         sample += height
     while period > block.width:  # a fold is a power of two
         period //= 2
@@ -187,12 +187,19 @@ def summarize(table: Panel, source: Operands, g: Geometry, block: Block, sweep: 
 
 @formula
 def reduce_task(
-    task: int, g: Geometry, x: Panel, mask: Panel, weights: Panel, partials: Panel, sweep: Sweep
+    task: int,
+    g: Geometry,
+    x: Panel,
+    mask: Panel,
+    weights: Panel,
+    partials: Panel,
+    lens: Lens,
+    sweep: Sweep,
 ) -> int:
     """Write a block's moments to `partials`, of shape (shares, FIELDS, features)."""
     block = block_of(task, g)
     table = scratch_table(FIELDS, MAX_STRIP)
-    summarize(table, (x, mask, weights), g, block, sweep)
+    summarize(table, (x, mask, weights, lens), g, block, sweep)
     first = block.start // g.share * FIELDS * g.features + block.feature
     target = window(partials, 8 * first, 8 * g.features, 8)
     for column in range(0, block.width, LANES):

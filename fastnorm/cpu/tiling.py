@@ -40,6 +40,7 @@ _GEOMETRY = np.dtype(
         ("strip", np.int64),
         ("strips", np.int64),  # to a width
         ("share", np.int64),
+        ("across", np.int64),
         ("fold", np.int64),
         ("band", np.int64),  # panel rows summed between merges
         ("gapless", np.int64),  # whether a panel's rows follow one another in memory
@@ -58,6 +59,11 @@ class Work(enum.Enum):
     REDUCE = enum.auto()
     MAP = enum.auto()
     BOTH = enum.auto()
+    SIFT = enum.auto()  # each share has large tallies of its own, so there are few
+    COPY = enum.auto()  # a feature's values go to one bucket, so one task takes them all
+
+
+_ONE_BY_ONE = Work.SIFT, Work.COPY
 
 
 class Tiling(NamedTuple):
@@ -91,6 +97,8 @@ def _choose_strip(layout: Layout, across: bool, cached: int, work: Work) -> int:
         strip = 1 if layout.reduced[0].size > RUN else min(max(cached // 4, 1), MAX_STRIP)
     elif not across:
         strip = LANES
+    elif work in _ONE_BY_ONE:
+        strip = 32 if work is Work.SIFT else 16  # so that their tallies or buckets stay in cache
     elif work is Work.MAP:
         strip = _MAX_MAP_STRIP
     else:
@@ -119,17 +127,21 @@ def tile(layout: Layout, operands: Forms, work: Work) -> Tiling:
     feature_bytes = layout.samples * itemsize
     cached = _CACHED_BYTES // feature_bytes
     across = _runs_across(line, run)
-    fold = _choose_fold(line, run) if across else 1
+    fold = _choose_fold(line, run) if across and work not in _ONE_BY_ONE else 1
     strip = _choose_strip(layout, across, cached, work)
     strips = ceil_div(line.size, strip)
     columns = layout.features // line.size * strips
 
     parallel = feature_bytes * layout.features >= _PARALLEL_BYTES
     shares = 1
-    if parallel and not (work is Work.BOTH and strip <= cached and columns > 1):
+    whole = work is Work.COPY or (work is Work.BOTH and strip <= cached and columns > 1)
+    if parallel and not whole:
         by_size = feature_bytes * strip // _MIN_TASK_BYTES
         by_samples = layout.samples // (LANES if work is Work.MAP else _MIN_SHARE)
-        shares = max(min(_TASKS // columns, by_size, by_samples), 1)
+        # Counts add exactly, so they alone may be split according to the threads.
+        threads = numba.config.NUMBA_NUM_THREADS
+        wanted = ceil_div(threads, columns) if work is Work.SIFT else _TASKS // columns
+        shares = max(min(wanted, by_size, by_samples), 1)
     share = ceil_div(layout.samples, shares * LANES) * LANES
     shares = ceil_div(layout.samples, share)
 
@@ -142,6 +154,7 @@ def tile(layout: Layout, operands: Forms, work: Work) -> Tiling:
         "strip": strip,
         "strips": strips,
         "share": share,
+        "across": across,
         "fold": fold,
         "band": _choose_band(strip * fold, itemsize),
         "gapless": strip == line.size and continues(line, run),

@@ -17,24 +17,24 @@ from fastnorm.cuda.walking import (
     batch_loader,
     feature_of,
     read_real,
-    row_reader,
     row_steps,
     run_at,
     seat_of,
+    tuple_maker,
 )
-from fastnorm.dtypes import DType, overflow_limit
+from fastnorm.dtypes import FLOAT64, DType, overflow_limit
 from fastnorm.formulas.curves import Curve, Values, is_fault
-from fastnorm.formulas.moments import FIELDS, Moments
+from fastnorm.formulas.moments import FIELDS, Lens, Moments
 from fastnorm.formulas.rules import Rule, is_usable
 from fastnorm.jobs import UNUSABLE
 
-_atomic_min = gpu.atomic_min
+_atomic_min, _reals = gpu.atomic_min, gpu.viewer(FLOAT64)
+_MAX_IN_REGISTERS = 8  # parameters of a feature; more are read from memory as they are needed
 
 
 def _painter(
-    source: DType, target: DType, vector: int, owned: int, curve: Curve, rows: int, checked: bool
+    source: DType, target: DType, vector: int, owned: int, curve: Curve, checked: bool
 ) -> Any:
-    parameters_of = row_reader(rows)
     load, store = batch_loader(source, vector), gpu.storer(target, vector)
     limit, itemsize = overflow_limit(target), target.itemsize
 
@@ -54,32 +54,56 @@ def _painter(
                     if done + b < run.rows:
                         address = run.other + (done + b) * out_step
                         for i in range(vector):
-                            feature = parameters_of(parameters, i % owned)
-                            results[i] = curve(values[b, i], feature, constants)
-                            if checked and is_fault(values[b, i], results[i], limit):
+                            results[i] = curve(values[0, i], parameters[i % owned], constants)
+                            if checked and is_fault(values[0, i], results[i], limit):
                                 _atomic_min(faults, address + i * itemsize)
-                                results[i] = values[b, i]
+                                results[i] = values[0, i]
                         store(address, results)
+                    # Moving the batch up keeps it in registers even if this loop is not unrolled.
+                    for later in range(1, BATCH):
+                        for i in range(vector):
+                            values[later - 1, i] = values[later, i]
             row = run.end
 
     return paint
+
+
+def _parameter_reader(owned: int, rows: int) -> Any:
+    """`read((table, walk, column))`: the parameters of each feature in a column."""
+
+    @gpu.device_function
+    def read_row(row: int, at: tuple[int, int]) -> tuple[float]:
+        return (read_real(at[0], row * at[1]),)
+
+    @gpu.device_function
+    def view_rows(at: tuple[int, int]) -> Any:
+        return (_reals(at[0], rows, 8 * at[1]),)
+
+    copy_rows = tuple_maker(min(rows, _MAX_IN_REGISTERS), read_row)
+    read_rows = (
+        view_rows if rows > _MAX_IN_REGISTERS else gpu.device_function(lambda at: (copy_rows(at),))
+    )
+
+    @gpu.device_function
+    def read_feature(k: int, at: tuple[int, Walk, int]) -> Any:
+        table, walk, column = at
+        return read_rows((table + 8 * feature_of(column * owned + k, walk)[0], walk.features))
+
+    return tuple_maker(owned, read_feature)
 
 
 @functools.cache
 def map_kernel(
     source: DType, target: DType, vector: int, owned: int, curve: Curve, rows: int, checked: bool
 ) -> Any:
-    paint = _painter(source, target, vector, owned, curve, rows, checked)
+    paint = _painter(source, target, vector, owned, curve, checked)
+    read_parameters = _parameter_reader(owned, rows)
 
     def transform(walk: Walk, x: int, out: int, table: int, constants: Values, faults: int) -> None:
-        parameters = cuda.local.array((owned, rows), float64)
         for task in range(cuda.blockIdx.x, walk.tasks, cuda.gridDim.x):
             seat = seat_of(task, walk)
             if seat.column < walk.columns:
-                for k in range(owned):
-                    feature = feature_of(seat.column * owned + k, walk)[0]
-                    for row in range(rows):
-                        parameters[k, row] = read_real(table, row * walk.features + feature)
+                parameters = read_parameters((table, walk, seat.column))
                 paint(parameters, constants, walk, seat, x, out, faults)
 
     return gpu.Kernel(transform)
@@ -87,24 +111,29 @@ def map_kernel(
 
 @functools.cache
 def fit_and_map_kernel(
-    source: DType, target: DType, vector: int, owned: int, rule: Rule, curve: Curve
+    source: DType, target: DType, vector: int, owned: int, lens: Lens, rule: Rule, curve: Curve
 ) -> Any:
-    summarize = summarizer(source, vector, owned, None, 1)
-    paint = _painter(source, target, vector, owned, curve, 2, checked=True)
+    summarize = summarizer(source, vector, owned, None, 1, lens)
+    paint = _painter(source, target, vector, owned, curve, checked=True)
+
+    @gpu.device_function
+    def fit_feature(k: int, given: tuple[Any, Values, int]) -> Any:
+        state, constants, faults = given
+        m = Moments(*get(state, k))
+        center, scale = rule(m, constants)
+        if not is_usable(m, center, scale):
+            _atomic_min(faults, UNUSABLE)
+        return ((center, 1.0 / scale),)
+
+    fit_features = tuple_maker(owned, fit_feature)
 
     def fit_and_transform(walk: Walk, x: int, out: int, constants: Values, faults: int) -> None:
         """Each block has whole features. With an `out` of 0 it only checks that they fit."""
         state = cuda.local.array((owned, FIELDS), float64)
-        parameters = cuda.local.array((owned, 2), float64)
         for task in range(cuda.blockIdx.x, walk.tasks, cuda.gridDim.x):
             seat = seat_of(task, walk)
             summarize(state, walk, seat, x, 0)
-            for k in range(owned):
-                m = Moments(*get(state, k))
-                center, scale = rule(m, constants)
-                if not is_usable(m, center, scale):
-                    _atomic_min(faults, UNUSABLE)
-                parameters[k, 0], parameters[k, 1] = center, 1.0 / scale
+            parameters = fit_features((state, constants, faults))
             if out:
                 paint(parameters, constants, walk, seat, x, out, faults)
 

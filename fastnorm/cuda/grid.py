@@ -13,7 +13,6 @@ from fastnorm.cuda.platform import gpu
 from fastnorm.layout import Axis, Forms, Ints, Layout, ceil_div, continues, distance
 
 BATCH = 4  # rows whose loads a thread has in flight together
-_MAX_VECTOR = 4  # more features to a thread would spill its sums
 
 
 class Walk(NamedTuple):
@@ -113,16 +112,23 @@ def _vectors_line_up(piece: Piece, lanes: Axis, forms: Forms, addresses: Ints) -
 
 
 def plan(
-    layout: Layout, forms: Forms, addresses: Ints, blocks: int, *, whole: bool = False
+    layout: Layout,
+    forms: Forms,
+    addresses: Ints,
+    blocks: int,
+    *,
+    whole: bool = False,
+    widest: int = 4,
 ) -> tuple[Piece, ...]:
     """The launches that cover an array with about `blocks` blocks.
 
     Only the last four bits of `addresses` matter. With `whole`, no feature is split between
-    columns or launches.
+    columns or launches. A vector has at most `widest` elements, so that what a thread keeps for
+    each fits in registers.
     """
     line, run = layout.kept[0], layout.reduced[0]
     across = distance(line) < distance(run)
-    vector = min(16 // forms[0][0].itemsize, _MAX_VECTOR)
+    vector = min(16 // forms[0][0].itemsize, widest)
     fold = vector // math.gcd(line.size, vector) if across else 1
     group = fold if across else vector
     left_over = run.size % group

@@ -12,7 +12,6 @@ from fastnorm.cuda.walking import (
     batch_loader,
     feature_of,
     read_real,
-    row_reader,
     row_steps,
     run_at,
     seat_of,
@@ -21,6 +20,7 @@ from fastnorm.cuda.walking import (
 from fastnorm.dtypes import FLOAT64, DType
 from fastnorm.formulas.moments import (
     FIELDS,
+    Lens,
     Moments,
     Sums,
     add,
@@ -34,13 +34,17 @@ from fastnorm.formulas.ops import formula
 
 THREADS, WARP = gpu.THREADS, gpu.WARP
 _swap_in_warp = gpu.swap_in_warp
-get = row_reader(FIELDS)
 
 
 @formula
 def put(state: Any, k: int, values: Any) -> None:
     for field in range(FIELDS):
         state[k, field] = values[field]
+
+
+@formula
+def get(state: Any, k: int) -> tuple[float, ...]:
+    return state[k, 0], state[k, 1], state[k, 2], state[k, 3], state[k, 4], state[k, 5]
 
 
 @formula
@@ -81,7 +85,7 @@ def _merge_threads(m: Moments, unit: int, count: int) -> Moments:
 
 @functools.cache
 def summarizer(
-    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int
+    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int, lens: Lens
 ) -> Any:
     """`summarize(state, walk, seat, x, w)` leaves a block's moments in each thread's state.
 
@@ -105,7 +109,7 @@ def summarizer(
                 i = k + j * owned
                 weight = weights[b, i % spread] if weighted else 1.0
                 if weight > heaviest and values[b, i] == values[b, i]:
-                    heaviest, new_shift = weight, values[b, i]
+                    heaviest, new_shift = weight, lens(values[b, i])
         _put_sums(state, k, moved(sums, shift, new_shift), new_shift)
 
     @gpu.device_function
@@ -120,7 +124,7 @@ def summarizer(
                 for i in range(vector):
                     sums, shift = _get_sums(state, i % owned)
                     weight = weights[b, i % spread] if weighted else 1.0
-                    _put_sums(state, i % owned, add(sums, values[b, i], weight, shift), shift)
+                    _put_sums(state, i % owned, add(sums, lens(values[b, i]), weight, shift), shift)
 
     @gpu.device_function
     def summarize(state: Any, walk: Walk, seat: Seat, x: int, w: int) -> None:
@@ -156,9 +160,9 @@ def _write_moments(table: int, first: int, features: int, m: Any) -> None:
 
 @functools.cache
 def reduce_kernel(
-    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int
+    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int, lens: Lens
 ) -> Any:
-    summarize = summarizer(dtype, vector, owned, weight_type, spread)
+    summarize = summarizer(dtype, vector, owned, weight_type, spread, lens)
 
     def reduce(walk: Walk, x: int, w: int, partials: int) -> None:
         """Fill `partials`, of shape (shares * fold, FIELDS, features)."""

@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from fastnorm.cuda import apply, grid, memory, reduce
+from fastnorm.cuda import apply, grid, memory, reduce, sift
 from fastnorm.cuda.platform import gpu
 from fastnorm.device_arrays import DeviceArray
 from fastnorm.dtypes import DType, Floats
-from fastnorm.formulas.moments import FIELDS
+from fastnorm.formulas.moments import FIELDS, Lens, itself
+from fastnorm.formulas.sieve import Tree
 from fastnorm.jobs import NO_FAULT, Mapping, Scaler, fault_error
 from fastnorm.layout import Forms, Ints, Layout, canonical, ceil_div, dense_strides, forms_of
 
 # Blocks for each multiprocessor: enough that a last, part-filled wave costs little.
 _REDUCE_BLOCKS, _MAP_BLOCKS = 12, 48
 _MAX_FUSED_SAMPLES = 2**18
+_TALLY_CELLS = 2**17
+FEW_CANDIDATES = 64  # for each feature: only so many go to the host, to be selected among
 
 
 def _device_of(x: DeviceArray) -> int:
@@ -53,17 +56,17 @@ def _working_on(x: DeviceArray, out: DeviceArray | None = None) -> Iterator[int]
 
 @functools.lru_cache(maxsize=256)
 def _planned(
-    shape: Ints, axes: Ints, forms: Forms, alignment: Ints, blocks: int, whole: bool
+    shape: Ints, axes: Ints, forms: Forms, alignment: Ints, blocks: int, **options: Any
 ) -> tuple[Layout, tuple[grid.Piece, ...]]:
     layout = canonical(shape, axes, forms)
-    return layout, grid.plan(layout, forms, alignment, blocks, whole=whole)
+    return layout, grid.plan(layout, forms, alignment, blocks, **options)
 
 
 def _plan(
-    x: DeviceArray, other: DeviceArray | None, axes: Ints, blocks: int, whole: bool = False
+    x: DeviceArray, other: DeviceArray | None, axes: Ints, blocks: int, **options: Any
 ) -> tuple[Layout, tuple[grid.Piece, ...]]:
     alignment = x.address % 16, other.address % 16 if other else 0
-    return _planned(x.shape, axes, forms_of(x, None, other), alignment, blocks, whole)
+    return _planned(x.shape, axes, forms_of(x, None, other), alignment, blocks, **options)
 
 
 def _launch(
@@ -91,10 +94,11 @@ def _weights_on_device(weights: Any, x: DeviceArray, device: int) -> DeviceArray
     )
 
 
-def moments(x: DeviceArray, mask: None, weights: Any, axes: Ints) -> Floats:
+def moments(x: DeviceArray, mask: None, weights: Any, axes: Ints, lens: Lens = itself) -> Floats:
     with _working_on(x) as device:
         w = None if weights is None else _weights_on_device(weights, x, device)
-        layout, pieces = _plan(x, w, axes, _REDUCE_BLOCKS * gpu.multiprocessors(device))
+        blocks = _REDUCE_BLOCKS * gpu.multiprocessors(device)
+        layout, pieces = _plan(x, w, axes, blocks, widest=4 if w is None else 2)
         table = np.empty((FIELDS, layout.features))
         parts = sum(piece.parts for piece in pieces)
         partials = memory.workspace(device, parts * table.nbytes)
@@ -102,7 +106,9 @@ def moments(x: DeviceArray, mask: None, weights: Any, axes: Ints) -> Floats:
         for piece in pieces:
             spread = 1 if piece.one_weight else piece.vector
             weight_type = None if w is None else w.dtype
-            kernel = reduce.reduce_kernel(x.dtype, piece.vector, piece.owned, weight_type, spread)
+            kernel = reduce.reduce_kernel(
+                x.dtype, piece.vector, piece.owned, weight_type, spread, lens
+            )
             _launch(kernel, piece, device, x, 0 if w is None else w.address, address)
             address += piece.parts * table.nbytes
         if parts > 1:
@@ -139,7 +145,10 @@ def apply_mapping(
 ) -> None:
     """Queue the kernels. Only if `checked` does this wait for them, to report faults."""
     with _working_on(x, out) as device:
-        layout, pieces = _plan(x, out, axes, _MAP_BLOCKS * gpu.multiprocessors(device))
+        blocks = _MAP_BLOCKS * gpu.multiprocessors(device)
+        layout, pieces = _plan(
+            x, out, axes, blocks, widest=4 if len(mapping.parameters) == 2 else 1
+        )
         table = _parameters(mapping, layout, device, x.stream).address
         watch = (
             _watching_for_faults(device, x.stream, out) if checked else contextlib.nullcontext(0)
@@ -152,7 +161,8 @@ def apply_mapping(
 
 
 def mapper(mapping: Mapping, x: Any, mask: None, out: Any, axes: Ints) -> Callable[..., None]:
-    return lambda x, _, out: apply_mapping(mapping, x, out, axes, checked=False)
+    checked = mapping.checked or mapping.domain is not None
+    return lambda x, _, out: apply_mapping(mapping, x, out, axes, checked=checked)
 
 
 def fit_and_map(scaler: Scaler, x: DeviceArray, mask: None, out: DeviceArray, axes: Ints) -> bool:
@@ -162,10 +172,43 @@ def fit_and_map(scaler: Scaler, x: DeviceArray, mask: None, out: DeviceArray, ax
         busy = piece.walk.tasks >= 2 * gpu.multiprocessors(device) or rows_each <= 64
         if not busy or layout.samples > _MAX_FUSED_SAMPLES:
             return False
-        shape = piece.vector, piece.owned, scaler.rule, scaler.curve
+        shape = piece.vector, piece.owned, scaler.lens, scaler.rule, scaler.curve
         kernel = apply.fit_and_map_kernel(x.dtype, out.dtype, *shape)
         # In place, find any feature that cannot be fitted before overwriting the others.
         for target in (0, out.address) if out.address == x.address else (out.address,):
             with _watching_for_faults(device, x.stream, out) as faults:
                 _launch(kernel, piece, device, x, target, scaler.constants, faults)
     return True
+
+
+def _sift(
+    x: DeviceArray, axes: Ints, tree: Tree, take: Any, arrays: list[Any], *sizes: int
+) -> None:
+    """Run a sifting kernel on copies of host `arrays`, and copy them back."""
+    with _working_on(x) as device:
+        layout, pieces = _plan(
+            x, None, axes, _REDUCE_BLOCKS * gpu.multiprocessors(device), widest=1
+        )
+        sent = layout.to_memory_order(tree.roots), tree.children, tree.levels, *arrays
+        starts = np.cumsum([0, *(ceil_div(array.nbytes, 16) * 16 for array in sent)]).tolist()
+        space = memory.workspace(device, starts.pop())
+        addresses = [space.address + start for start in starts]
+        for address, array in zip(addresses, sent, strict=True):
+            gpu.copy_to_device(address, array, x.stream)
+        trunk = (*addresses[:3], len(tree.children), len(tree.levels))
+        for piece in pieces:
+            kernel = sift.sift_kernel(x.dtype, take)
+            _launch(kernel, piece, device, x, 0, trunk, (*addresses[3:], *sizes))
+        for address, array in zip(addresses[3:], arrays, strict=True):
+            gpu.copy_to_host(array, address, x.stream)
+
+
+def tally(x: DeviceArray, mask: None, axes: Ints, tree: Tree) -> Any:
+    copies = min(max(_TALLY_CELLS // tree.tally_size, 1), 64)
+    tallies = tree.empty_tallies(copies)
+    _sift(x, axes, tree, sift.count, [tallies], copies, tree.leaves)
+    return tallies
+
+
+def collect(x: DeviceArray, mask: None, axes: Ints, tree: Tree, *buckets: Any) -> None:
+    _sift(x, axes, tree, sift.keep, list(buckets))

@@ -123,6 +123,30 @@ def storer(dtype: DType, count: int) -> Any:
     return intrinsic(lambda _, address, values: (types.void(types.int64, values), emit))
 
 
+@functools.cache
+def viewer(dtype: DType) -> Any:
+    """`view(address, length, step)`: a 1-D array whose elements are `step` bytes apart."""
+    result = types.Array(getattr(types, dtype.name), 1, "A")
+
+    def emit(context: Any, builder: Builder, _: Any, arguments: list[Value]) -> Value:
+        address, length, step = arguments
+        array = context.make_array(result)(context, builder)
+        data = builder.inttoptr(address, array.data.type)
+        layout = {"shape": [length], "strides": [step], "itemsize": I64(dtype.itemsize)}
+        context.populate_array(array, data=data, meminfo=None, **layout)
+        return array._getvalue()
+
+    return intrinsic(lambda _, address, length, step: (result(*[types.int64] * 3), emit))
+
+
+@intrinsic
+def atomic_increment(_: Any, address: Any) -> Any:
+    def emit(_: Any, builder: Builder, __: Any, arguments: list[Value]) -> Value:
+        return builder.atomic_rmw("add", _pointer(builder, arguments[0], I64), I64(1), "monotonic")
+
+    return types.int64(types.int64), emit
+
+
 @intrinsic
 def atomic_min(_: Any, address: Any, value: Any) -> Any:
     def emit(_: Any, builder: Builder, __: Any, arguments: list[Value]) -> None:

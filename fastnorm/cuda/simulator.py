@@ -42,7 +42,7 @@ def _memory(address: int, dtype: DType, count: int) -> NDArray[Any]:
     size = count * dtype.itemsize
     if address % min(size, 16):
         raise ValueError(f"misaligned access of {size} bytes at {address:#x}")
-    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(int(address))), dtype)
 
 
 def loader(dtype: DType, count: int) -> Any:
@@ -64,6 +64,19 @@ def storer(dtype: DType, count: int) -> Any:
         _memory(address, dtype, count)[:] = values
 
     return store
+
+
+def viewer(dtype: DType) -> Any:
+    return lambda address, length, step: np.lib.stride_tricks.as_strided(
+        _memory(address, dtype, 1), (length,), (step,)
+    )
+
+
+def atomic_increment(address: int) -> int:
+    with _atomic:
+        cell = _memory(address, np.dtype(np.int64), 1)
+        cell[0] += 1
+        return int(cell[0]) - 1
 
 
 def atomic_min(address: int, value: int) -> None:

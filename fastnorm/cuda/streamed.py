@@ -21,7 +21,7 @@ from fastnorm.device_arrays import DeviceArray
 from fastnorm.dtypes import FLOAT64, DType, Floats
 from fastnorm.formulas.moments import Moments, merge, no_moments
 from fastnorm.jobs import FaultError, Mapping
-from fastnorm.layout import Ints, Slab, dense_strides, slabs
+from fastnorm.layout import Ints, Slab, dense_strides, kept_items, slabs
 
 Array: TypeAlias = NDArray[Any]
 Result = TypeVar("Result")
@@ -96,10 +96,6 @@ def _in_stages(
         yield pending.popleft().result()
 
 
-def _kept(items: Any, ndim: int, axes: Ints) -> Any:
-    return tuple(items[axis] for axis in range(ndim) if axis not in axes)
-
-
 def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> Floats:
     def summarize(stage: _Stage, slab: Slab) -> Floats:
         values, sent = stage.data.send(x[slab], None if mask is None else mask[slab]), None
@@ -109,19 +105,19 @@ def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> 
             sent = sent._replace(shape=values.shape, strides=strides)
         return resident.moments(values, None, sent, axes)
 
-    total = np.array(no_moments(np.zeros(_kept(x.shape, x.ndim, axes))))
+    total = np.array(no_moments(np.zeros(kept_items(x.shape, axes))))
     for slab, table in _in_stages(summarize, x, mask, weights):
-        part = total[:, *_kept(slab, x.ndim, axes)]
+        part = total[:, *kept_items(slab, axes)]
         with np.errstate(all="ignore"):
             part[...] = merge(Moments(*part), Moments(*table.reshape(part.shape)))
     return total.reshape(len(total), -1)
 
 
 def _apply(mapping: Mapping, axes: Ints, x: Array, mask: Array | None, out: Array) -> None:
-    parameters = mapping.parameters.reshape(-1, *_kept(x.shape, x.ndim, axes))
+    parameters = mapping.parameters.reshape(-1, *kept_items(x.shape, axes))
 
     def transform(stage: _Stage, slab: Slab) -> FaultError | None:
-        ours = parameters[:, *_kept(slab, x.ndim, axes)].reshape(len(parameters), -1)
+        ours = parameters[:, *kept_items(slab, axes)].reshape(len(parameters), -1)
         part = mapping if ours.size == parameters.size else mapping.with_parameters(ours)
         values = stage.data.send(x[slab], None if mask is None else mask[slab])
         results, target = stage.other.views(x[slab], out.dtype)

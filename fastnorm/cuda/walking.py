@@ -1,6 +1,5 @@
 """Device functions that turn a thread's number into its features and addresses."""
 
-import functools
 from typing import Any, NamedTuple
 
 from fastnorm.cuda.grid import BATCH, Walk
@@ -99,10 +98,9 @@ def write_real(table: int, index: int, value: float) -> None:
     _store_real(table + 8 * index, cell)
 
 
-@functools.cache
-def row_reader(length: int) -> Any:
-    """`read(array, k)`: a local array's row as a tuple. A slice would push it out of registers."""
+def tuple_maker(length: int, make: Any) -> Any:
+    """`f(arguments)`: the tuples `make(i, arguments)` joined, which can stay in registers."""
     if length == 1:
-        return formula(lambda array, k: (array[k, 0],))
-    shorter = row_reader(length - 1)
-    return formula(lambda array, k: shorter(array, k) + (array[k, length - 1],))  # noqa: RUF005
+        return gpu.device_function(lambda given: make(0, given))
+    shorter = tuple_maker(length - 1, make)
+    return gpu.device_function(lambda given: shorter(given) + make(length - 1, given))

@@ -1,18 +1,27 @@
 """What a transform does to one value.
 
-A curve takes the value, its feature's parameters and the constants shared by all features.
+A curve takes the value, its feature's parameters and the constants shared by all features. Most
+have two parameters: a centre and a gain going forward, a centre and a scale going back. A value
+outside a curve's domain gives infinity, which makes it a fault.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from fastnorm.formulas.ops import INF, Flag, Real, clip, formula, where
+from fastnorm.formulas import ops
+from fastnorm.formulas.ops import INF, NAN, Flag, Real, clip, formula, greater, lesser, sqrt, where
 
 Values: TypeAlias = Sequence[Real]
 Curve: TypeAlias = Callable[[Real, Values, Values], Real]
 
 # r * (1 / r) rounds to 1 or to this, the float64 just below it.
 _ALMOST_ONE = 1.0 - 2.0**-53
+_HALF_PI = math.pi / 2
+_LN10 = math.log(10)
+_SINE_TERMS = tuple(
+    (-1) ** k * _HALF_PI ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)
+)
 
 
 @formula
@@ -23,22 +32,37 @@ def is_fault(x: Real, y: Real, limit: Real) -> Flag:
 
 @formula
 def linear(x: Real, feature: Values, constants: Values) -> Real:
-    center, gain = feature
-    return (x - center) * gain
+    return (x - feature[0]) * feature[1]
 
 
 @formula
 def linear_inverse(y: Real, feature: Values, constants: Values) -> Real:
-    center, scale = feature
-    return y * scale + center
+    return y * feature[1] + feature[0]
+
+
+@formula
+def _snapped(share: Real) -> Real:
+    """Make a value times its own reciprocal exactly 1 or -1."""
+    return where(share == _ALMOST_ONE, 1.0, where(share == -_ALMOST_ONE, -1.0, share))
+
+
+@formula
+def ratio(x: Real, feature: Values, constants: Values) -> Real:
+    return _snapped(linear(x, feature, constants))
+
+
+@formula
+def normed(x: Real, feature: Values, constants: Values) -> Real:
+    """Two gains in turn, for a norm whose reciprocal is beyond float64."""
+    return _snapped(x * feature[0] * feature[1])
 
 
 @formula
 def interval(x: Real, feature: Values, ends: Values) -> Real:
     """Send the minimum exactly to the first end and the maximum exactly to the second."""
-    low, high = ends
     share = linear(x, feature, ends)
-    return where((share >= _ALMOST_ONE) & (share <= 1.0), high, share * (high - low) + low)
+    at_top = (share >= _ALMOST_ONE) & (share <= 1.0)
+    return where(at_top, ends[1], share * (ends[1] - ends[0]) + ends[0])
 
 
 @formula
@@ -48,5 +72,76 @@ def clipped_interval(x: Real, feature: Values, ends: Values) -> Real:
 
 @formula
 def interval_inverse(y: Real, feature: Values, ends: Values) -> Real:
-    low, high = ends
-    return linear_inverse((y - low) / (high - low), feature, ends)
+    return linear_inverse((y - ends[0]) / (ends[1] - ends[0]), feature, ends)
+
+
+@formula
+def log(x: Real, feature: Values, constants: Values) -> Real:
+    return linear(where(x <= 0.0, -INF, ops.log(x) * (1 / _LN10)), feature, constants)
+
+
+@formula
+def log_inverse(y: Real, feature: Values, constants: Values) -> Real:
+    return ops.exp(linear_inverse(y, feature, constants) * _LN10)
+
+
+@formula
+def _sine(u: Real) -> Real:
+    """sin(u * pi / 2), for u from -1 to 1, by its Taylor series."""
+    square = u * u
+    total = _SINE_TERMS[10] * square
+    for k in range(9):
+        total = (total + _SINE_TERMS[9 - k]) * square
+    return (total + _SINE_TERMS[0]) * u
+
+
+@formula
+def atan(x: Real, feature: Values, constants: Values) -> Real:
+    return ops.atan(linear(x, feature, constants)) * (1 / _HALF_PI)
+
+
+@formula
+def atan_inverse(y: Real, feature: Values, constants: Values) -> Real:
+    rest = 1.0 - lesser(_ALMOST_ONE, abs(y))
+    tangent = _sine(clip(y, -1.0, 1.0)) / _sine(rest)
+    return linear_inverse(where(abs(y) > 1.0, y * INF, tangent), feature, constants)
+
+
+@formula
+def fuzzy(x: Real, feature: Values, constants: Values) -> Real:
+    """1/2 + sin(pi * (u - 1/2)) / 2, as a square, which keeps its precision near 0."""
+    share = linear(x, feature, constants)
+    sine = _sine(clip(share, 0.0, 1.0))
+    return where(share >= _ALMOST_ONE, 1.0, lesser(1.0, sine * sine))
+
+
+@formula
+def fuzzy_inverse(y: Real, feature: Values, constants: Values) -> Real:
+    y = clip(y, 0.0, 1.0)
+    return linear_inverse(ops.atan(sqrt(y / (1.0 - y))) * (1 / _HALF_PI), feature, constants)
+
+
+@formula
+def half_normal(x: Real, feature: Values, constants: Values) -> Real:
+    distance = greater(0.0, linear(x, feature, constants))
+    return 0.0 - ops.expm1(-0.5 * distance * distance)
+
+
+@formula
+def half_normal_inverse(y: Real, feature: Values, constants: Values) -> Real:
+    share = clip(y, 0.0, _ALMOST_ONE)
+    rest = 1.0 - share
+    lost = ((1.0 - rest) - share) / rest  # what rounding `rest` took from its logarithm
+    distance = sqrt(-2.0 * (ops.log(rest) + lost))
+    return linear_inverse(where(y > 1.0, INF, distance), feature, constants)
+
+
+@formula
+def polyline(x: Real, feature: Values, constants: Values) -> Real:
+    """Parameters come in threes: a knot, its value and the slope on. The last has no slope."""
+    y = where((x == x) & (feature[0] == feature[0]), feature[1], NAN)
+    for segment in range(len(feature) // 3):
+        knot, start = feature[3 * segment], feature[3 * segment + 1]
+        rising = (x - knot) * feature[3 * segment + 2] + start
+        y = where(x > knot, lesser(rising, feature[3 * segment + 4]), y)
+    return y

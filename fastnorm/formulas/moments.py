@@ -3,7 +3,8 @@
 Chan, Golub and LeVeque, "Algorithms for computing the sample variance", 1983.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 from fastnorm.formulas.ops import INF, NAN, Flag, Real, formula, greater, lesser, where
 
@@ -35,6 +36,20 @@ class Sums(NamedTuple):
     square: Real
     low: Real
     high: Real
+
+
+# What a kernel takes the moments of, for each value.
+Lens: TypeAlias = Callable[[Real], Real]
+
+
+@formula
+def itself(x: Real) -> Real:
+    return x
+
+
+@formula
+def magnitude(x: Real) -> Real:
+    return abs(x)
 
 
 @formula

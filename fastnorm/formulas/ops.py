@@ -23,7 +23,7 @@ NAN = math.nan
 
 def formula(function: Function) -> Function:
     """Let kernels inline `function`, which stays callable from Python."""
-    register_jitable(forceinline=True, error_model="numpy")(function)
+    register_jitable(forceinline=True, error_model="numpy", fastmath=False)(function)
     return function
 
 
@@ -32,7 +32,7 @@ def _on_scalars(operation: Callable[..., Any], scalar_form: Callable[..., Any]) 
         scalars = all(isinstance(each, types.Number | types.Boolean) for each in arguments)
         return scalar_form if scalars else None
 
-    overload(operation, strict=False, jit_options={"forceinline": True})(choose)
+    overload(operation, strict=False, jit_options={"forceinline": True, "fastmath": False})(choose)
 
 
 def where(condition: Flag, if_true: Real, if_false: Real) -> Real:
@@ -44,8 +44,30 @@ def sqrt(x: Real) -> Real:
     return np.sqrt(x)
 
 
+def log(x: Real) -> Real:
+    """For positive x."""
+    return np.log(x)
+
+
+def exp(x: Real) -> Real:
+    return np.exp(x)
+
+
+def expm1(x: Real) -> Real:
+    """For x up to 0."""
+    return np.expm1(x)
+
+
+def atan(x: Real) -> Real:
+    return np.arctan(x)
+
+
 _on_scalars(where, lambda condition, if_true, if_false: if_true if condition else if_false)
 _on_scalars(sqrt, lambda x: math.sqrt(x))
+_on_scalars(log, lambda x: math.log(x))
+_on_scalars(exp, lambda x: math.exp(x))
+_on_scalars(expm1, lambda x: math.expm1(x))
+_on_scalars(atan, lambda x: math.atan(x))
 
 
 @formula

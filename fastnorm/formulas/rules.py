@@ -56,3 +56,29 @@ def centered(m: Moments, constants: Values) -> tuple[Real, Real]:
 @formula
 def minmax(m: Moments, constants: Values) -> tuple[Real, Real]:
     return where(m.weight > 0.0, m.low, NAN), extent(m.low, m.high)
+
+
+# The norms take the moments of magnitudes, and give a factor to apply first in place of a centre.
+
+
+@formula
+def max_norm(m: Moments, constants: Values) -> tuple[Real, Real]:
+    boost = where(m.high > 2.0**900, 2.0**-200, where(m.high < 2.0**-900, 2.0**200, 1.0))
+    return boost, where(m.high > 0.0, m.high * boost, 1.0)
+
+
+@formula
+def _summed_norm(m: Moments, norm: Real) -> tuple[Real, Real]:
+    """Unusable if a sum of squares could have overflowed or underflowed."""
+    safe = (m.high > 1e-140) & (m.high < 1e140)
+    return where(safe | (m.high <= 0.0), 1.0, NAN), where(safe, norm, 1.0)
+
+
+@formula
+def l1_norm(m: Moments, constants: Values) -> tuple[Real, Real]:
+    return _summed_norm(m, m.weight * m.mean)
+
+
+@formula
+def l2_norm(m: Moments, constants: Values) -> tuple[Real, Real]:
+    return _summed_norm(m, sqrt(m.m2 + m.weight * m.mean * m.mean))

@@ -1,0 +1,101 @@
+"""Exact quantiles of any source that can be read more than once."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastnorm import backend, narrowing
+from fastnorm.arguments import probabilities
+from fastnorm.arrays import unwrap
+from fastnorm.axes import Axes, AxisLike, Pattern, as_axes, feature_shape, pattern_of, reduced_axes
+from fastnorm.containers import Array, Data
+from fastnorm.device_arrays import part_of
+from fastnorm.dtypes import Floats
+from fastnorm.formulas.moments import Moments, no_moments
+from fastnorm.layout import kept_items, slabs
+from fastnorm.sources import is_chunked
+from fastnorm.statistics import Stats, stats
+
+_FEWEST_FEATURES = 16  # in a group: fewer would waste most of each cache line
+
+
+@np.errstate(all="ignore")
+def _interpolate(read: narrowing.Reader, m: Moments, q: Floats, few: int) -> Floats:
+    """NumPy's "linear" quantiles, as (len(q), features)."""
+    order = np.argsort(q)
+    last = np.maximum(m.weight - 1, 0)[:, None]
+    position = last * q[order]
+    rank = np.stack([np.floor(position), np.ceil(position)], axis=-1).astype(np.int64)
+    found = narrowing.order_statistics(read, m, rank.reshape(len(rank), -1), few)
+    a, b, t = found[:, 0::2], found[:, 1::2], position - rank[..., 0]
+    gap = b - a
+    between = np.where(t < 0.5, a + gap * t, b - gap * (1 - t))
+    if not np.isfinite(gap).all():
+        between = np.where(np.isfinite(gap), between, np.where(a == b, a, a * (1 - t) + b * t))
+    return between.T[np.argsort(order)]
+
+
+def _of_array(
+    x: Array, mask: Array | None, q: Floats, axis: Axes
+) -> tuple[Pattern, Floats, Floats]:
+    """Take the features in groups, so that working space stays small however many there are."""
+    pattern, engine = pattern_of(x.shape, axis), backend.choose(x, None)
+    axes, shape = reduced_axes(x.shape, pattern, "data"), feature_shape(pattern)
+    table, values = np.array(no_moments(np.zeros(shape))), np.full((len(q), *shape), np.nan)
+    if not x.size:
+        return pattern, table, values
+    samples, few = x.size // values[0].size, engine.FEW_CANDIDATES
+    if samples <= few:
+        most = narrowing.MAX_CANDIDATES // max(samples, 8 * len(q))
+    else:
+        most = narrowing.MAX_BINS // (len(q) * min(samples // 2, 2048))
+    for group in slabs(shape, kept_items(x.strides, axes), max(most, _FEWEST_FEATURES)):
+        cuts = iter(group)
+        slab = (*(slice(0, None) if i in axes else next(cuts) for i in range(len(x.shape))), ...)
+        chunk = engine, part_of(x, slab), None if mask is None else mask[slab], axes
+        m = engine.moments(chunk[1], chunk[2], None, axes)
+        found = _interpolate(functools.partial(iter, [chunk]), Moments(*m), q, few)
+        for whole, part in (table, m), (values, found):
+            whole[:, *group] = part.reshape(whole[:, *group].shape)
+    return pattern, table, values
+
+
+def quantiles_and_moments(data: Data, q: Floats, axis: Axes) -> tuple[Pattern, Moments, Floats]:
+    """The data's pattern, its moments, and its quantiles as (len(q), features)."""
+    if isinstance(data, Stats):
+        raise TypeError("quantiles need the data itself, which a Stats does not keep")
+    if isinstance(data, Iterator):
+        raise TypeError(
+            "quantiles read the data several times, and an iterator can be read only once; pass an "
+            "array, a memory map, a list of chunks, or an object whose __iter__ starts again"
+        )
+    if not is_chunked(data):
+        pattern, table, values = _of_array(*unwrap(data, "data"), q, axis)
+        return pattern, Moments(*table.reshape(len(table), -1)), values.reshape(len(q), -1)
+    pattern, m = stats(data, axis)._state()
+
+    def read() -> Iterator[Any]:
+        for x, mask in (unwrap(chunk, "data") for chunk in data):
+            if x.size:
+                yield backend.choose(x, None), x, mask, reduced_axes(x.shape, pattern, "data")
+
+    if not m.weight.size:
+        return pattern, m, np.empty((len(q), 0))
+    return pattern, m, _interpolate(read, m, q, narrowing.MAX_CANDIDATES)
+
+
+def quantiles(data: Data, q: ArrayLike, axis: AxisLike = 0) -> Floats:
+    """Exact quantiles that skip NaN, with the shape and values of `np.nanquantile`, in float64.
+
+    The data is neither sorted nor copied but read a few times, so it cannot be an iterator.
+
+    >>> quantiles([[1, 10], [2, np.nan], [4, 30]], [0.5, 0.75])
+    array([[ 2., 20.],
+           [ 3., 25.]])
+    """
+    levels = probabilities(q, "q")
+    pattern, _, values = quantiles_and_moments(data, levels.ravel(), as_axes(axis))
+    return values.reshape(levels.shape + feature_shape(pattern))[()]
