@@ -18,12 +18,13 @@ _HOMES = {
     "center": "oneshot",
     "fit": "fit",
     "jit": "jit",
-    "quantiles": "ranks",
-    "unit_norm": "oneshot",
     "load": "loading",
+    "quantiles": "ranks",
     "rescale": "oneshot",
     "standardize": "oneshot",
     "stats": "statistics",
+    "unit_norm": "oneshot",
+    "whiten": "oneshot",
 }
 __all__ = list(_HOMES)
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from fastnorm.oneshot import rescale as rescale
     from fastnorm.oneshot import standardize as standardize
     from fastnorm.oneshot import unit_norm as unit_norm
+    from fastnorm.oneshot import whiten as whiten
     from fastnorm.ranks import quantiles as quantiles
     from fastnorm.statistics import Stats as Stats
     from fastnorm.statistics import stats as stats

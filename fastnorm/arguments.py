@@ -1,6 +1,7 @@
-"""Checks of numeric options."""
+"""Checks of numeric options and sizes."""
 
 import math
+import os
 from collections.abc import Sequence
 from numbers import Real
 
@@ -48,3 +49,15 @@ def probabilities(values: object, argument: str) -> Floats:
     if (outside := ~((array >= 0) & (array <= 1))).any():
         raise ValueError(f"{argument} must be from 0 to 1, not {array[outside][0]:g}")
     return array
+
+
+def require_memory(size: int, purpose: str) -> None:
+    """Refuse at once what could only end with the process being killed."""
+    if not hasattr(os, "sysconf"):
+        return
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > installed:
+        raise ValueError(
+            f"{purpose} would need {size / 2**30:,.1f} GiB of memory, "
+            f"and this machine has {installed / 2**30:,.1f} GiB"
+        )

@@ -16,6 +16,7 @@ from fastnorm.containers import (
 )
 from fastnorm.device_arrays import DeviceArray
 from fastnorm.dtypes import BFLOAT16, DType, check_readable, dtype_name, is_float, result_dtype
+from fastnorm.layout import Ints
 
 
 def unwrap(data: Data, argument: str) -> tuple[Array, Array | None]:
@@ -48,22 +49,22 @@ def _overlaps_itself(array: Array) -> bool:
 
 
 def _overlaps_unevenly(a: Array, b: Array) -> bool:
-    """Whether two arrays of one shape share memory other than element for element."""
+    """Whether two arrays share memory other than element for element."""
     a, b = (each.phantom() if isinstance(each, DeviceArray) else each for each in (a, b))
-    steps = zip(a.shape, a.strides, b.strides, strict=True)
+    steps = zip(a.shape, a.strides, b.strides, strict=False)
     return np.shares_memory(a, b) and not (
         a.ctypes.data == b.ctypes.data
-        and a.itemsize == b.itemsize
+        and (a.shape, a.itemsize) == (b.shape, b.itemsize)
         and all(size == 1 or first == second for size, first, second in steps)
     )
 
 
-def _check_out(target: Array, x: Array, dtype: DType | None) -> None:
+def _check_out(target: Array, x: Array, dtype: DType | None, shape: Ints) -> None:
     on_gpu = isinstance(target, DeviceArray)
     if on_gpu != isinstance(x, DeviceArray):
         raise ValueError("x and out must both be on the host, or both on the GPU")
-    if target.shape != x.shape:
-        raise ValueError(f"out has shape {target.shape}, but x has shape {x.shape}")
+    if target.shape != shape:
+        raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
     if not is_float(target.dtype):
         raise TypeError(f"out must hold floats, not {target.dtype}")
     if dtype is not None and dtype != target.dtype:
@@ -77,20 +78,33 @@ def _check_out(target: Array, x: Array, dtype: DType | None) -> None:
 
 
 def prepare_output(
-    data: Data, x: Array, out: Data | None, dtype: Any, engine: Any
+    data: Data,
+    x: Array,
+    mask: Array | None,
+    out: Data | None,
+    dtype: Any,
+    engine: Any,
+    shape: Ints | None = None,
 ) -> tuple[Data, Array]:
-    """What to return for input `data`, whose values are `x`, and the memory to write it to."""
-    container = container_of(data if out is None else out)
+    """What to return for input `data`, whose values are `x`, and the memory to write it to.
+
+    The result has `mask`, and the shape of `x` unless another is given.
+    """
+    container, shape = (
+        container_of(data if out is None else out),
+        x.shape if shape is None else shape,
+    )
     chosen = None if dtype is None else _float_dtype(dtype, container is TENSOR)
     if out is None:
         chosen = result_dtype(x.dtype) if chosen is None else chosen
-        result = container.empty_like(data, x, chosen, engine)
-        return result, container.view(result, "out")
-    if container is PLAIN and not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if container_of(data) is MASKED and container is not MASKED:
-        raise TypeError("x is a masked array, so out must be one too")
-    target = x if out is data else container.view(out, "out")
-    _check_out(target, x, chosen)
-    container.before_writing(out, data)
+        out = container.empty_like(data, x, chosen, shape, engine)
+        target = container.view(out, "out")
+    else:
+        if container is PLAIN and not isinstance(out, np.ndarray):
+            raise TypeError(f"out must be an array, not {type(out).__name__}")
+        if container_of(data) is MASKED and container is not MASKED:
+            raise TypeError("x is a masked array, so out must be one too")
+        target = x if out is data else container.view(out, "out")
+        _check_out(target, x, chosen, shape)
+    container.before_writing(out, mask)
     return out, target

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from fastnorm import cpu
 from fastnorm.containers import Array
+from fastnorm.cpu import products as cpu_products
 from fastnorm.device_arrays import DeviceArray
 
 # Summaries and the last few candidates for a quantile always live on the host.
@@ -46,3 +47,13 @@ def choose(x: Array, device: str | None) -> ModuleType:
         cause = "the data is on a GPU" if resident else "device is 'cuda'"
         raise ValueError(f"{cause}, but no GPU can be used: {reason}")
     return importlib.import_module(f"fastnorm.cuda.{'resident' if resident else 'streamed'}")
+
+
+def choose_products(x: Array, device: str | None) -> ModuleType:
+    """Likewise for matrix products: a module with `comoments`, `multiply` and `as_matrix`."""
+    engine = choose(x, device)
+    if engine is cpu:
+        return cpu_products
+    return (
+        importlib.import_module("fastnorm.cuda.products") if isinstance(x, DeviceArray) else engine
+    )

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastnorm.device_arrays import DeviceArray, from_interface
 from fastnorm.dtypes import BFLOAT16, DType, dtype_name
+from fastnorm.layout import Ints
 
 Data: TypeAlias = Any  # whatever the user passed
 Array: TypeAlias = Any  # its memory: a NumPy array or a DeviceArray
@@ -40,26 +41,26 @@ class Container:
     def mask(self, data: Data) -> Array | None:
         return None
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
         """A new array in the same place and order as `x`, which is the view of `data`."""
-        return engine.empty_like(x, dtype)
+        return engine.empty_like(x, dtype, shape=shape)
 
-    def before_writing(self, out: Data, data: Data) -> None:
-        """Make `out` ready for the result of `data`."""
+    def before_writing(self, out: Data, mask: Array | None) -> None:
+        """Make `out` ready for a result that has this mask."""
 
 
 class Masked(Container):
     def mask(self, data: Data) -> Array | None:
         return None if data.mask is np.ma.nomask else data.mask
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, engine: Any) -> Data:
-        return np.ma.MaskedArray(np.empty_like(x, dtype), data.mask.copy(), hard_mask=data.hardmask)
+    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
+        return np.ma.MaskedArray(np.empty_like(x, dtype, shape=shape), hard_mask=data.hardmask)
 
-    def before_writing(self, out: Data, data: Data) -> None:
-        if out.mask is np.ma.nomask:
-            out.mask = np.ma.getmask(data)
-        else:
-            out.mask[...] = np.ma.getmask(data)  # assigning to `.mask` could not clear a hard one
+    def before_writing(self, out: Data, mask: Array | None) -> None:
+        if out.mask is not np.ma.nomask:
+            out.mask[...] = False if mask is None else mask  # assigning cannot clear a hard mask
+        elif mask is not None:
+            out.mask = np.broadcast_to(mask, out.shape)
 
 
 class Tensor(Container):
@@ -85,11 +86,16 @@ class Tensor(Container):
             raise TypeError(f"{argument} is on {data.device}; move it to the CPU or to CUDA")
         return data.view(torch.int16).numpy().view(dtype) if dtype == BFLOAT16 else data.numpy()
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
         torch = sys.modules["torch"]
-        return torch.empty_like(data, dtype=getattr(torch, dtype_name(dtype)))
+        kind = getattr(torch, dtype_name(dtype))
+        return (
+            torch.empty_like(data, dtype=kind)
+            if shape == x.shape
+            else data.new_empty(shape, dtype=kind)
+        )
 
-    def before_writing(self, out: Data, data: Data) -> None:
+    def before_writing(self, out: Data, mask: Array | None) -> None:
         # Autograd may have saved this tensor for a backward pass, and must learn that it changed.
         sys.modules["torch"].autograd.graph.increment_version(out)
 
@@ -108,9 +114,11 @@ class CuPy(CudaInterface):
         place = data.device.id, stream, data
         return DeviceArray(data.data.ptr, data.shape, data.strides, data.dtype, *place)
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
         with data.device:
-            return sys.modules["cupy"].empty_like(data, dtype)
+            return sys.modules["cupy"].empty_like(
+                data, dtype, shape=None if shape == x.shape else shape
+            )
 
 
 PLAIN, MASKED, TENSOR = Container(), Masked(), Tensor()

@@ -37,6 +37,15 @@ def result_dtype(dtype: DType) -> DType:
     return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
 
 
+def resolution(dtype: DType) -> float:
+    """The relative spacing of a type's values, as kernels see them."""
+    return (
+        2.0**-7
+        if dtype == BFLOAT16
+        else float(np.finfo(dtype if dtype.kind == "f" else FLOAT64).eps)
+    )
+
+
 @functools.cache
 def overflow_limit(dtype: DType) -> float:
     """The smallest float64 that rounds to infinity in a float type."""

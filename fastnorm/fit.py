@@ -15,7 +15,8 @@ from fastnorm.containers import Data
 from fastnorm.fitting import training, training_quantiles
 from fastnorm.formulas import rules
 from fastnorm.formulas.moments import mean_of, variance_of
-from fastnorm.transform import Transform
+from fastnorm.scaling import Scaling
+from fastnorm.whitener import whiten
 
 __all__ = [
     "atan",
@@ -29,6 +30,7 @@ __all__ = [
     "piecewise",
     "robust",
     "standard",
+    "whiten",
 ]
 
 
@@ -40,7 +42,7 @@ def standard(
     scale: bool = True,
     ddof: float = 0,
     importance: ArrayLike | None = None,
-) -> Transform:
+) -> Scaling:
     """The z-score, (x - mean) / std, with either step optional.
 
     With `importance`, a positive number for each feature, each ends with that standard deviation.
@@ -69,7 +71,7 @@ def standard(
 
 def minmax(
     data: Data, axis: AxisLike = 0, *, to: Sequence[float] = (0, 1), clip: bool = False
-) -> Transform:
+) -> Scaling:
     """Send each feature's minimum and maximum exactly to the ends of `to`.
 
     New values can land outside `to` unless `clip` is set. A constant goes to the lower end.
@@ -84,7 +86,7 @@ def minmax(
         return train.transform(*rules.minmax(train.moments, ends), family, ends)
 
 
-def maxabs(data: Data, axis: AxisLike = 0) -> Transform:
+def maxabs(data: Data, axis: AxisLike = 0) -> Scaling:
     """x / max(abs(x)), which keeps zeros and signs.
 
     >>> maxabs([-4.0, 2.0])([-4.0, 1.0])
@@ -95,7 +97,7 @@ def maxabs(data: Data, axis: AxisLike = 0) -> Transform:
     return train.transform(0, np.where(peak > 0, peak, 1), "ratio")
 
 
-def max_ratio(data: Data, axis: AxisLike = 0) -> Transform:
+def max_ratio(data: Data, axis: AxisLike = 0) -> Scaling:
     """x / max(x). A feature whose maximum is not positive is refused.
 
     >>> max_ratio([-8.0, 4.0])([-8.0, 1.0])
@@ -109,7 +111,7 @@ def max_ratio(data: Data, axis: AxisLike = 0) -> Transform:
     return train.transform(0, m.high, "ratio")
 
 
-def mean_range(data: Data, axis: AxisLike = 0) -> Transform:
+def mean_range(data: Data, axis: AxisLike = 0) -> Scaling:
     """(x - mean) / (max - min).
 
     >>> mean_range([0.0, 1.0, 5.0])([2.0, 3.0])
@@ -128,7 +130,7 @@ def robust(
     q: Sequence[float] = (0.25, 0.75),
     center: bool = True,
     scale: bool = True,
-) -> Transform:
+) -> Scaling:
     """(x - median) / (the range between the quantiles `q`), all exact.
 
     The data is read several times, so it cannot be a `Stats` or a one-shot iterator.
@@ -142,7 +144,7 @@ def robust(
         return train.transform(median if center else 0, rules.extent(low, high) if scale else 1)
 
 
-def log(data: Data, axis: AxisLike = 0) -> Transform:
+def log(data: Data, axis: AxisLike = 0) -> Scaling:
     """log10(x) / log10(max). Training values must be at least 1, and later ones positive.
 
     >>> log([1.0, 100.0])([0.1, 10.0]).round(12)
@@ -154,7 +156,7 @@ def log(data: Data, axis: AxisLike = 0) -> Transform:
     return train.transform(0, np.log10(np.where(rules.is_constant(1, m.high), 10, m.high)), "log")
 
 
-def atan(data: Data, axis: AxisLike = 0, *, standardize: bool = False) -> Transform:
+def atan(data: Data, axis: AxisLike = 0, *, standardize: bool = False) -> Scaling:
     """(2 / pi) * atan(x), or the same of the z-score: any value goes between -1 and 1.
 
     >>> atan([0.0])([-1.0, 0.0, np.inf])
@@ -166,7 +168,7 @@ def atan(data: Data, axis: AxisLike = 0, *, standardize: bool = False) -> Transf
         return train.transform(center, scale, "atan")
 
 
-def fuzzy(data: Data, axis: AxisLike = 0) -> Transform:
+def fuzzy(data: Data, axis: AxisLike = 0) -> Scaling:
     """Half a sine wave from 0 at the minimum to 1 at the maximum, and flat beyond them.
 
     >>> fuzzy([0.0, 6.0])([-1.0, 2.0, 3.0, 9.0]).round(12)
@@ -177,7 +179,7 @@ def fuzzy(data: Data, axis: AxisLike = 0) -> Transform:
         return train.transform(*rules.minmax(train.moments, ()), "fuzzy")
 
 
-def half_normal(data: Data, axis: AxisLike = 0) -> Transform:
+def half_normal(data: Data, axis: AxisLike = 0) -> Scaling:
     """0 up to the minimum, then 1 - exp(-(x - min)**2 / (2 * m)), m being that square's mean.
 
     >>> half_normal([0.0, 2.0])([-1.0, 2.0]).round(4)
@@ -198,7 +200,7 @@ def piecewise(
     q: Sequence[float] = (0, 0.25, 0.75, 1),
     at: ArrayLike | None = None,
     to: Sequence[float] | None = None,
-) -> Transform:
+) -> Scaling:
     """A polyline from the quantiles `q`, or the values `at`, to `to`; flat beyond its ends.
 
     `to` defaults to `q`. `at` has one knot in each row, for all features or for each. A value on
@@ -223,4 +225,4 @@ def piecewise(
             raise ValueError("at must be finite and must not decrease")
     with np.errstate(all="ignore"):
         train.refuse_spread(knots[-1] - knots[0] == np.inf)
-    return Transform("piecewise", train.pattern, "polyline", knots, tuple(targets.tolist()))
+    return Scaling("piecewise", train.pattern, "polyline", knots, tuple(targets.tolist()))

@@ -12,8 +12,8 @@ from fastnorm.formulas.moments import Moments
 from fastnorm.formulas.ops import Flag, Real
 from fastnorm.formulas.rules import is_usable
 from fastnorm.ranks import quantiles_and_moments
+from fastnorm.scaling import Scaling
 from fastnorm.statistics import OUT_OF_RANGE, Stats, stats
-from fastnorm.transform import Transform
 
 
 class Training(NamedTuple):
@@ -54,16 +54,16 @@ class Training(NamedTuple):
 
     def transform(
         self, center: Real, scale: Real, family: str = "linear", constants: tuple[float, ...] = ()
-    ) -> Transform:
+    ) -> Scaling:
         self.refuse_spread(~is_usable(self.moments, center, scale))
         seen = self.moments.weight > 0
         parameters = np.where(seen, center, np.nan), np.where(seen, scale, np.nan)
-        return Transform(self.method, self.pattern, family, parameters, constants)
+        return Scaling(self.method, self.pattern, family, parameters, constants)
 
 
 def training(method: str, data: Data | Stats, axis: AxisLike) -> Training:
     summary = data if isinstance(data, Stats) else stats(data, axis)
-    if summary is data and as_axes(axis) != (0,) and not summary._reduces(as_axes(axis)):
+    if as_axes(axis) != (0,) and not summary._reduces(as_axes(axis)):
         raise ValueError(f"axis is {axis}, but the statistics were taken over {summary.axis}")
     return Training(method, *summary._state()).checked()
 

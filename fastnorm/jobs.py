@@ -1,14 +1,17 @@
 """What the layers above hand to a back end."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastnorm.dtypes import Floats
-from fastnorm.formulas.curves import Curve
+from fastnorm.formulas.curves import Curve, linear, linear_inverse
 from fastnorm.formulas.moments import Lens, itself
 from fastnorm.formulas.rules import Rule
-from fastnorm.layout import Ints, index_at
+from fastnorm.layout import Ints, Slab, index_at
 
 # A kernel reports the lowest address at which it could not write a result, or one of these.
 NO_FAULT = 2**63 - 1
@@ -38,6 +41,35 @@ class Mapping:
         return replace(self, parameters=parameters, prepared={})
 
 
+def centering(center: Floats, gain: Floats | float = 1.0) -> Mapping:
+    return Mapping(linear, np.array(np.broadcast_arrays(center, gain)), ())
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """A map that mixes features: after(u @ first * gains @ second + skip * u), for u = before(x).
+
+    Without `second`, it is just after(u @ first).
+    """
+
+    before: Mapping
+    first: Floats
+    after: Mapping | None = None
+    gains: Floats | float = 1.0
+    second: Floats | None = None
+    skip: float = 0.0
+    mild: bool = False  # whether it is conditioned well enough for float32 products
+    prepared: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return int((self.first if self.second is None else self.second).shape[1])
+
+    @functools.cached_property
+    def finish(self) -> Mapping:
+        return self.after or Mapping(linear_inverse, np.outer([0, 1.0], np.ones(self.width)), ())
+
+
 class Scaler(NamedTuple):
     """A rule that fits a centre and scale, and the curve that applies them."""
 
@@ -59,9 +91,19 @@ class FaultError(Exception):
         super().__init__(index)
         self.index = index
 
+    def within(self, slab: Slab) -> "FaultError":
+        """The same fault, indexed in the array that `slab` was cut from."""
+        return FaultError(tuple(cut.start + i for cut, i in zip(slab, self.index, strict=False)))
+
 
 def fault_error(fault: int, address: int, shape: Ints, strides: Ints) -> Exception:
     """The exception for a kernel's report about the output at `address`."""
     if fault == UNUSABLE:
         return UnusableFeatureError()
     return FaultError(index_at(fault - address, shape, strides))
+
+
+def raise_first(faults: list[FaultError | None]) -> None:
+    """Work is finished before a fault is raised, so that all other results are in place."""
+    for fault in filter(None, faults):
+        raise fault

@@ -142,3 +142,25 @@ def slabs(shape: Ints, strides: Ints, most: int) -> Iterator[Slab]:
 def kept_items(items: Sequence[Any], reduced: Ints) -> tuple[Any, ...]:
     """Of a shape, strides or slab, the entries that are not for a reduced axis."""
     return tuple(item for axis, item in enumerate(items) if axis not in reduced)
+
+
+def slab_along(cuts: Sequence[Any], axes: Sequence[int], ndim: int) -> Slab:
+    """The slab that makes `cuts` on `axes` and takes all of every other axis."""
+    chosen = dict(zip(axes, cuts, strict=False))
+    return (*(chosen.get(axis, slice(0, None)) for axis in range(ndim)), ...)
+
+
+def sample_slabs(x: Any, reduced: Ints, most: int) -> Iterator[Slab]:
+    """Cut an array into slabs of at most `most` whole samples."""
+    shape, strides = (tuple(items[axis] for axis in reduced) for items in (x.shape, x.strides))
+    return (slab_along(cuts, reduced, len(x.shape)) for cuts in slabs(shape, strides, most))
+
+
+def matrix_strides(shape: Ints, reduced: Ints, itemsize: int) -> Ints:
+    """The strides with which an array of `shape` lies over a C-order (samples, features) matrix."""
+    ranking = tuple(2 if axis in reduced else 1 for axis in range(len(shape)))
+    return dense_strides(shape, itemsize, ranking)
+
+
+def matrix_shape(shape: Ints, reduced: Ints) -> tuple[int, int]:
+    return math.prod(shape[axis] for axis in reduced), math.prod(kept_items(shape, reduced))

@@ -2,10 +2,16 @@
 
 from fastnorm import storage
 from fastnorm.files import PathLike
+from fastnorm.scaling import Scaling
 from fastnorm.statistics import Stats
 from fastnorm.transform import Transform
+from fastnorm.whitening import Whitening
 
-_KINDS: dict[str, type[Stats] | type[Transform]] = {"stats": Stats, "transform": Transform}
+_KINDS: dict[str, type[Stats | Scaling | Whitening]] = {
+    "stats": Stats,
+    "transform": Scaling,
+    "whitening": Whitening,
+}
 
 
 def load(path: PathLike) -> Stats | Transform:

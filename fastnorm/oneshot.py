@@ -17,7 +17,7 @@ from fastnorm.fitting import Training
 from fastnorm.formulas import curves, rules
 from fastnorm.formulas.moments import Moments, magnitude
 from fastnorm.jobs import FaultError, Mapping, Scaler, UnusableFeatureError
-from fastnorm.transform import Transform, explain_fault
+from fastnorm.scaling import Scaling, explain_fault
 
 _STANDARD = Scaler("standardize", rules.standard, curves.linear)
 _CENTERED = Scaler("center", rules.centered, curves.linear)
@@ -33,7 +33,7 @@ def _fit_and_apply(
     x, mask = unwrap(data, "x")
     pattern = pattern_of(x.shape, as_axes(axis))
     axes, engine = reduced_axes(x.shape, pattern, "x"), backend.choose(x, None)
-    result, target = prepare_output(data, x, out, dtype, engine)
+    result, target = prepare_output(data, x, mask, out, dtype, engine)
     try:
         with contextlib.suppress(UnusableFeatureError):
             if not x.size or engine.fit_and_map(scaler, x, mask, target, axes):
@@ -104,7 +104,7 @@ def rescale(
 
 
 @functools.lru_cache(maxsize=32)
-def _known_range(source: tuple[float, float], to: tuple[float, float]) -> Transform:
+def _known_range(source: tuple[float, float], to: tuple[float, float]) -> Scaling:
     return fit.minmax(source, None, to=to)
 
 
@@ -125,3 +125,25 @@ def unit_norm(
     if ord not in tuple(_NORMS):
         raise ValueError(f"ord must be 1, 2 or inf, not {ord!r}")
     return _fit_and_apply(_NORMS[ord], x, axis, out, dtype)
+
+
+def whiten(
+    x: Data,
+    axis: AxisLike = 0,
+    *,
+    method: str = "zca",
+    eps: float | str = 0.0,
+    n_components: float | None = None,
+    ddof: float = 0,
+    out: Data | None = None,
+    dtype: DTypeLike | None = None,
+) -> Data:
+    """Make the features uncorrelated, with variance 1. The options are those of `fit.whiten`.
+
+    >>> np.cov(whiten([[0, 1], [1, 0], [-1, 2.5]]).T, ddof=0).round(9) + 0
+    array([[1., 0.],
+           [0., 1.]])
+    """
+    whole = np.asarray(x) if isinstance(x, list | tuple) else x
+    t = fit.whiten(whole, axis, method=method, eps=eps, n_components=n_components, ddof=ddof)
+    return t(whole, out=out, dtype=dtype)

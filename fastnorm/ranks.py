@@ -15,7 +15,7 @@ from fastnorm.containers import Array, Data
 from fastnorm.device_arrays import part_of
 from fastnorm.dtypes import Floats
 from fastnorm.formulas.moments import Moments, no_moments
-from fastnorm.layout import kept_items, slabs
+from fastnorm.layout import kept_items, slab_along, slabs
 from fastnorm.sources import is_chunked
 from fastnorm.statistics import Stats, stats
 
@@ -53,8 +53,7 @@ def _of_array(
     else:
         most = narrowing.MAX_BINS // (len(q) * min(samples // 2, 2048))
     for group in slabs(shape, kept_items(x.strides, axes), max(most, _FEWEST_FEATURES)):
-        cuts = iter(group)
-        slab = (*(slice(0, None) if i in axes else next(cuts) for i in range(len(x.shape))), ...)
+        slab = slab_along(group, kept_items(range(len(x.shape)), axes), len(x.shape))
         chunk = engine, part_of(x, slab), None if mask is None else mask[slab], axes
         m = engine.moments(chunk[1], chunk[2], None, axes)
         found = _interpolate(functools.partial(iter, [chunk]), Moments(*m), q, few)

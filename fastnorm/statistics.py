@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm import backend, storage
+from fastnorm import backend, covariance, storage
 from fastnorm.arguments import non_negative
 from fastnorm.arrays import unwrap
 from fastnorm.axes import (
@@ -22,6 +22,7 @@ from fastnorm.axes import (
     reduced_axes,
 )
 from fastnorm.containers import Data
+from fastnorm.covariance import Scatter
 from fastnorm.dtypes import Floats
 from fastnorm.files import PathLike
 from fastnorm.formulas.moments import FIELDS, Moments, mean_of, no_moments, variance_of
@@ -36,17 +37,20 @@ class Stats:
 
     `axis` names the axes that are reduced, as in NumPy; the others index the features. NaN and
     masked entries are skipped. Results are NumPy arrays with the reduced axes dropped.
+    With `cov`, it also keeps the covariance between features, and refuses NaN.
 
     >>> s = Stats().update([[1, 10], [2, 20]])
     >>> (s + Stats().update([[6, np.nan]])).mean()
     array([ 3., 15.])
     """
 
-    def __init__(self, axis: AxisLike = 0) -> None:
+    def __init__(self, axis: AxisLike = 0, *, cov: bool = False) -> None:
         self._axes = as_axes(axis)
+        self._cov = bool(cov)
         self._pattern: Pattern | None = None
         # One column of `Moments` for each feature. It is replaced, never modified.
         self._table: Floats | None = None
+        self._scatter: Scatter | None = None  # likewise
         self._weighted = False
         self._lock = threading.Lock()
 
@@ -72,11 +76,17 @@ class Stats:
         axes = reduced_axes(x.shape, pattern, "data")
         if weights is not None:
             weights = broadcast_weights(weights, x, axes)
-        table = engine.moments(x, mask, weights, axes) if x.size else None
-        self._absorb(pattern, table, weights is not None)
+        table = scatter = None
+        if x.size and self._cov:
+            table, scatter = covariance.summarize(x, mask, weights, axes, pattern, device)
+        elif x.size:
+            table = engine.moments(x, mask, weights, axes)
+        self._absorb(pattern, table, scatter, weights is not None)
         return self
 
-    def _absorb(self, pattern: Pattern, table: Floats | None, weighted: bool) -> None:
+    def _absorb(
+        self, pattern: Pattern, table: Floats | None, scatter: Scatter | None, weighted: bool
+    ) -> None:
         """Merge in a table that nobody else holds."""
         with self._lock:
             if self._table is not None:
@@ -85,11 +95,14 @@ class Stats:
                 if pattern != self._pattern:
                     shapes = f"{describe(self._pattern or ())} and {describe(pattern)}"
                     raise ValueError(f"cannot merge statistics of data with shapes {shapes}")
+                if scatter and self._scatter:
+                    scatter = covariance.merged(scatter, table, self._scatter, self._table)
                 backend.merge_into(table, self._table)
             weighted |= self._weighted
             if weighted and table is not None and np.isinf(table[0]).any():
                 raise ValueError("the sum of the weights is beyond the range of float64")
             self._pattern, self._table, self._weighted = pattern, table, weighted
+            self._scatter = scatter
 
     def __add__(self, other: "Stats") -> "Stats":
         """The statistics of both sets of samples together."""
@@ -97,11 +110,13 @@ class Stats:
             return NotImplemented
         if not (self._reduces(other._axes) or other._reduces(self._axes)):
             raise ValueError(f"cannot merge statistics over axis {self.axis} and {other.axis}")
-        total = Stats(self._axes)
+        if self._cov != other._cov:
+            raise ValueError("cannot merge statistics with and without cov=True")
+        total = Stats(self._axes, cov=self._cov)
         for part in self, other:
             if part._pattern is not None:
                 table = None if part._table is None else part._table.copy()
-                total._absorb(part._pattern, table, part._weighted)
+                total._absorb(part._pattern, table, part._scatter, part._weighted)
         return total
 
     def _reduces(self, axes: Axes) -> bool:
@@ -112,7 +127,7 @@ class Stats:
 
     def __radd__(self, zero: int) -> "Stats":
         """Lets `sum` start from 0."""
-        return self + Stats(self._axes) if zero == 0 else NotImplemented
+        return self + Stats(self._axes, cov=self._cov) if zero == 0 else NotImplemented
 
     def _state(self) -> tuple[Pattern, Moments]:
         if self._pattern is None:
@@ -162,12 +177,39 @@ class Stats:
         m = self._state()[1]
         return self._shaped(np.where(m.weight > 0, m.high, np.nan))
 
+    def _state_with_scatter(self) -> tuple[Pattern, Moments, Scatter]:
+        if not self._cov:
+            raise ValueError("these statistics have no covariance; take them with cov=True")
+        pattern, m = self._state()
+        return pattern, m, self._scatter or Scatter(np.zeros((len(m.weight),) * 2), 0.0)
+
+    @np.errstate(all="ignore")
+    def cov(self, ddof: float = 0) -> Floats:
+        """The (features, features) covariance, with the features flattened in C order."""
+        _, m, scatter = self._state_with_scatter()
+        variance = np.ravel(self.var(ddof))
+        matrix = scatter.matrix / (m.weight - ddof)
+        for special in 0.0, np.nan:  # constants exactly, and then what has no variance
+            which = np.isclose(variance, special, rtol=0, atol=0, equal_nan=True)
+            matrix[which] = matrix[:, which] = special
+        np.fill_diagonal(matrix, variance)
+        return matrix
+
+    @np.errstate(all="ignore")
+    def corr(self) -> Floats:
+        """The correlation matrix; NaN for a constant feature, as in NumPy."""
+        std = np.ravel(self.std())
+        matrix = np.clip(self.cov() / np.outer(std, std), -1, 1)
+        np.fill_diagonal(matrix, std / std)
+        return matrix
+
     def __repr__(self) -> str:
         if self._pattern is None or self._table is None:
             return f"<Stats over axis {self._axes}, with no data yet>"
         fewest, most = self._table[0].min(), self._table[0].max()
         count = f"{most:,.15g}" if fewest == most else f"{fewest:,.15g} to {most:,.15g}"
-        return f"<Stats of data shaped {describe(self._pattern)}, count {count}>"
+        extra = ", with covariance" if self._cov else ""
+        return f"<Stats of data shaped {describe(self._pattern)}, count {count}{extra}>"
 
     def save(self, path: PathLike) -> None:
         """Write an `.npz` file, atomically, that `fastnorm.load` reads."""
@@ -180,12 +222,18 @@ class Stats:
                 axis=None if self._axes is None else np.array(self._axes, np.int64),
                 shape=None if self._pattern is None else storage.encode_pattern(self._pattern),
                 weighted=self._weighted,
+                cov=self._cov or None,
+                scatter=self._scatter and self._scatter.matrix,
+                resolution=self._scatter and self._scatter.resolution,
                 moments=None if self._pattern is None else np.array(self._state()[1]),
             )
 
     def __setstate__(self, members: storage.Members) -> None:
         saved = storage.Saved(members)
-        Stats.__init__(self, saved.integers("axis") if "axis" in saved else None)
+        Stats.__init__(
+            self, saved.integers("axis") if "axis" in saved else None, cov="cov" in saved
+        )
+        saved.require(self._cov or "scatter" not in saved, "'cov' is missing")
         if "shape" not in saved and "moments" not in saved:
             return
         self._pattern = pattern = saved.pattern()
@@ -195,7 +243,9 @@ class Stats:
         blank = (m.weight == 0) & (m.m2 == 0) & (m.low == np.inf) & (m.high == -np.inf)
         plausible = (m.weight > 0) & (m.weight < np.inf) & (m.low <= m.high) & ~(m.m2 < 0)
         saved.require(blank | plausible, "'moments' holds values that no data could give")
-        self._absorb(pattern, table if table.size else None, saved.flag("weighted"))
+        seen = bool((m.weight > 0).any())
+        scatter = covariance.restored(saved, m) if self._cov and seen else None
+        self._absorb(pattern, table.copy() if seen else None, scatter, saved.flag("weighted"))
 
 
 def stats(
@@ -203,6 +253,7 @@ def stats(
     axis: AxisLike = 0,
     *,
     weights: Data | None = None,
+    cov: bool = False,
     device: str | None = None,
     progress: bool | None = None,
 ) -> Stats:
@@ -210,13 +261,14 @@ def stats(
 
     `weights` are frequencies. They have the shape of the reduced axes or of the first of them,
     or broadcast to the data; for chunks, pass one array for all or an iterable with one for each.
+    `cov` adds the covariance between features, which needs one weight for each whole sample.
     Data on a GPU is read there; `device="cuda"` streams host data through one.
     `progress` shows or hides a bar over the chunks; by default long work shows it on a terminal.
 
     >>> stats([[1, 10], [3, 30]]).std()
     array([ 1., 10.])
     """
-    total = Stats(axis)
+    total = Stats(axis, cov=cov)
     for chunk, chunk_weights in weighted_chunks(data, weights, total.axis, progress):
         total.update(chunk, chunk_weights, device=device)
     return total

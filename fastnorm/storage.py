@@ -81,19 +81,24 @@ class Saved:
     def flag(self, name: str) -> bool:
         return bool(self._take(name, "b", 0))
 
+    def number(self, name: str) -> float:
+        return float(self._take(name, "if", 0))
+
+    def vector(self, name: str, length: int | None = None) -> Floats:
+        vector = self._take(name, "f", 1)
+        self.require(length in (None, len(vector)), f"{name!r} does not have {length} entries")
+        return vector.astype(np.float64)
+
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self._take(name, "i", 1).tolist())
 
-    def numbers(self, name: str) -> tuple[float, ...]:
-        return tuple(self._take(name, "f", 1).tolist())
-
-    def pattern(self) -> Pattern:
-        sizes = self.integers("shape")
-        self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, "'shape' is not a shape")
+    def pattern(self, name: str = "shape") -> Pattern:
+        sizes = self.integers(name)
+        self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, f"{name!r} is not a shape")
         return tuple(None if size == -1 else size for size in sizes)
 
     def table(self, name: str, rows: int | None, columns: int) -> Floats:
         table = self._take(name, "f", 2)
         expected = len(table) if rows is None else rows, columns
         self.require(table.shape == expected, f"{name!r} has shape {table.shape}, not {expected}")
-        return np.array(table, np.float64, order="C")
+        return np.asarray(table, np.float64, order="C")

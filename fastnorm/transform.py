@@ -1,36 +1,18 @@
-"""`Transform`: fitted parameters, and the one pass that applies them."""
+"""`Transform`: what every fitted transform offers."""
 
+import abc
 from typing import Any, NoReturn
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
-from fastnorm import backend, storage
-from fastnorm.arrays import prepare_output, unwrap
-from fastnorm.axes import (
-    Axes,
-    Pattern,
-    axes_of,
-    describe,
-    feature_count,
-    feature_label,
-    feature_shape,
-    reduced_axes,
-)
-from fastnorm.containers import Array, Data
-from fastnorm.device_arrays import part_of
-from fastnorm.dtypes import Floats, dtype_name
-from fastnorm.families import FAMILIES
+from fastnorm import storage
+from fastnorm.axes import Axes, Pattern, axes_of
+from fastnorm.containers import Data
 from fastnorm.files import PathLike
-from fastnorm.formulas.moments import Moments
-from fastnorm.jobs import Domain, FaultError, Mapping
-from fastnorm.layout import Ints
-
-_MAX_SHORTCUTS = 16
 
 
-class Transform:
-    """An immutable, fitted scaling. Make one with a `fastnorm.fit` function or `fastnorm.load`.
+class Transform(abc.ABC):
+    """An immutable, fitted transform. Make one with a `fastnorm.fit` function or `fastnorm.load`.
 
     >>> from fastnorm import fit
     >>> t = fit.minmax([[0, 10], [4, 30]])
@@ -40,34 +22,10 @@ class Transform:
     array([ 1., 20.])
     """
 
-    method: str  # the `fit` function that made it
+    method: str  # what was fitted
     _pattern: Pattern
-    _family: str
-    _parameters: Floats
-    _constants: tuple[float, ...]
-    _forward: Mapping
-    _inverse: Mapping
-
-    def __init__(
-        self,
-        method: str,
-        pattern: Pattern,
-        family: str,
-        parameters: Any,
-        constants: tuple[float, ...] = (),
-    ) -> None:
-        table = np.array(parameters, np.float64, order="C").reshape(len(parameters), -1)
-        table.flags.writeable = False
-        forward, inverse = FAMILIES[family].mappings(table, constants)
-        vars(self).update(
-            method=method,
-            _pattern=pattern,
-            _family=family,
-            _parameters=table,
-            _constants=constants,
-            _forward=forward,
-            _inverse=inverse,
-        )
+    _forward: Any
+    _inverse: Any
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Transform is immutable; fit a new one")
@@ -79,59 +37,6 @@ class Transform:
     def axis(self) -> Axes:
         """The axes that were reduced in fitting, or None for all of them."""
         return axes_of(self._pattern)
-
-    @property
-    def center(self) -> Floats:
-        """What is subtracted from each feature."""
-        return self._shown("center")
-
-    @property
-    def scale(self) -> Floats:
-        """What each feature is then divided by."""
-        return self._shown("scale")
-
-    @property
-    def knots(self) -> Floats:
-        """Where a piecewise transform bends, as (knots, features...)."""
-        return self._shown("knots")
-
-    def _named_parameters(self) -> dict[str, Floats]:
-        table = self._parameters.reshape(len(self._parameters), *feature_shape(self._pattern))
-        if self._family == "polyline":
-            return {"knots": table}
-        return {"center": table[0, ...], "scale": table[1, ...]}
-
-    def _shown(self, name: str) -> Floats:
-        if name not in self._named_parameters():
-            raise AttributeError(f"a {self.method} transform has no {name}")
-        return self._named_parameters()[name]
-
-    def select(self, features: int | slice | ArrayLike) -> "Transform":
-        """The transform for some features: an index, a list of them, a slice or a boolean mask.
-
-        A single index drops the feature axis, so the result takes a plain column, such as a
-        predicted target.
-
-        >>> from fastnorm import fit
-        >>> fit.minmax([[0, 10], [4, 30]]).select(1).inverse([0.0, 0.5, 1.0])
-        array([10., 20., 30.])
-        """
-        shape = feature_shape(self._pattern)
-        if len(shape) != 1:
-            raise ValueError(f"select needs features along one axis, but these have shape {shape}")
-        try:
-            chosen = np.arange(shape[0])[
-                features if isinstance(features, slice) else np.asarray(features)
-            ]
-        except IndexError as error:
-            raise ValueError(f"features must pick among {shape[0]} features: {error}") from None
-        if chosen.ndim > 1:
-            raise ValueError(f"features must be flat, not of shape {chosen.shape}")
-        axis = self._pattern.index(shape[0])
-        pattern = (*self._pattern[:axis], *chosen.shape, *self._pattern[axis + 1 :])
-        return Transform(
-            self.method, pattern, self._family, self._parameters[:, chosen], self._constants
-        )
 
     def __call__(
         self,
@@ -146,7 +51,7 @@ class Transform:
         Floats keep their type unless `dtype` or `out` gives another. `out=x` works in place.
         Data on a GPU is transformed there; `device="cuda"` streams host data through one.
         """
-        return _apply(self._forward, self._pattern, x, out, dtype, device)
+        return self._apply(self._forward, x, out, dtype, device)
 
     def inverse(
         self,
@@ -157,94 +62,22 @@ class Transform:
         device: str | None = None,
     ) -> Data:
         """Undo the transform, with the same options as calling it."""
-        return _apply(self._inverse, self._pattern, y, out, dtype, device)
-
-    def __repr__(self) -> str:
-        fields = [f"{self.method} for data shaped {describe(self._pattern)}"]
-        for name, values in self._named_parameters().items():
-            shown = np.array2string(values, threshold=6, formatter={"all": "{:.6g}".format})
-            fields.append(f"{name}={' '.join(shown.split())}")
-        if self._constants:
-            fields.append(f"to={self._constants}")
-        if self._family == "clipped_interval":
-            fields.append("clip=True")
-        return f"<Transform {', '.join(fields)}>"
+        return self._apply(self._inverse, y, out, dtype, device)
 
     def save(self, path: PathLike) -> None:
         """Write an `.npz` file, atomically, that `fastnorm.load` reads."""
         storage.write(path, self.__getstate__())
 
+    @abc.abstractmethod
+    def _apply(
+        self, direction: Any, data: Data, out: Data | None, dtype: Any, device: str | None
+    ) -> Data:
+        """Run `_forward` or `_inverse`."""
+
+    @abc.abstractmethod
     def __getstate__(self) -> storage.Members:
-        return storage.members_of(
-            "transform",
-            method=self.method,
-            shape=storage.encode_pattern(self._pattern),
-            curve=self._family,
-            parameters=self._parameters,
-            constants=np.array(self._constants, np.float64),
-        )
+        """The members of its file, which are also what is pickled."""
 
+    @abc.abstractmethod
     def __setstate__(self, members: storage.Members) -> None:
-        saved = storage.Saved(members)
-        pattern, family, constants = (
-            saved.pattern(),
-            saved.text("curve"),
-            saved.numbers("constants"),
-        )
-        if family not in FAMILIES:
-            raise ValueError(f"its curve {family!r} is unknown; a newer fastnorm may read it")
-        parameters = saved.table("parameters", None, feature_count(pattern))
-        valid = FAMILIES[family].accepts(parameters, constants)
-        saved.require(valid, f"its parameters do not describe a {family} curve")
-        Transform.__init__(self, saved.text("method"), pattern, family, parameters, constants)
-
-
-def _apply(
-    mapping: Mapping,
-    pattern: Pattern,
-    data: Data,
-    out: Data | None,
-    dtype: DTypeLike | None,
-    device: str | None,
-) -> Data:
-    # A plain array laid out like an earlier one needs no checks: they would triple a row's cost.
-    key = shortcut = mask = None
-    if type(data) is np.ndarray and out is None and dtype is None and device is None:
-        key = data.shape, data.strides, data.dtype
-        shortcut = mapping.prepared.get(key)
-    if shortcut:
-        run, result_type, axes = shortcut
-        x = data
-        result = target = np.empty_like(data, result_type)
-    else:
-        x, mask = unwrap(data, "x")
-        axes = reduced_axes(x.shape, pattern, "x", batches=True)
-        engine = backend.choose(x, device)
-        result, target = prepare_output(data, x, out, dtype, engine)
-        if not x.size:
-            return result
-        run = engine.mapper(mapping, x, mask, target, axes)
-        if key and len(mapping.prepared) < _MAX_SHORTCUTS:
-            mapping.prepared[key] = run, target.dtype, axes
-    try:
-        run(x, mask, target)
-    except FaultError as fault:
-        raise explain_fault(fault, x, target, axes, out is not None, mapping.domain) from None
-    return result
-
-
-def explain_fault(
-    fault: FaultError, x: Array, out: Array, axes: Ints, given: bool, domain: Domain | None = None
-) -> ValueError:
-    feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes])
-    element = part_of(x, (*(slice(i, i + 1) for i in fault.index), ...))
-    value = Moments(*backend.choose(x, None).moments(element, None, None, ())).low.item()
-    message = f"the value {value:.9g} at index {fault.index}, in {feature}, "
-    if domain and not domain.holds(value):
-        message += f"must be {domain.description}"
-    else:
-        message += f"has a result too large for {dtype_name(out.dtype)}"
-        message += "; ask for a wider dtype" if out.dtype.itemsize < 8 else ""
-    if given:
-        message += ". In out, such entries keep their input value and the rest are transformed"
-    return ValueError(message)
+        """Become what `members` describe, or raise a ValueError."""

@@ -94,6 +94,29 @@ def unit_norm(x, axis, order):
     return x / np.where(norm > 0, norm, 1)
 
 
+def covariance(x, axis=0, weights=None, ddof=0):
+    """`weights` are whole numbers, along the first reduced axis."""
+    if weights is not None:
+        x = x.repeat(weights, reduced_axes(x.ndim, axis)[0])
+    columns = by_feature(as_float64(x), axis)
+    columns = columns.reshape(-1, columns.shape[-1])
+    for _ in range(2):
+        columns = columns - columns.mean(axis=1, keepdims=True)
+    return columns @ columns.T / (columns.shape[1] - ddof)
+
+
+def whiten(x, method, eps):
+    x = standardize(x) if method.endswith("-cor") else center(x)
+    damped = covariance(x) + eps * np.eye(x.shape[1])
+    if method == "cholesky":
+        return x @ np.linalg.cholesky(np.linalg.inv(damped))
+    axes, variances, _ = np.linalg.svd(damped)
+    largest = axes[abs(axes).argmax(axis=0), range(len(axes))]
+    axes = axes * np.sign(axes.diagonal() if method == "pca-cor" else largest)
+    components = x @ axes / np.sqrt(variances)
+    return components if method.startswith("pca") else components @ axes.T
+
+
 def _fuzzy(t, x):
     x = np.clip(x, t.min(), t.max())
     return 0.5 + 0.5 * np.sin(np.pi * (x - (t.max() + t.min()) / 2) / np.ptp(t))

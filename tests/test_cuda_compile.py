@@ -162,6 +162,11 @@ def test_the_quantile_kernels(compiled, dtype):
     assert compiled(lambda: resident.collect(x, None, (1,), tree, *buckets))
 
 
+def test_the_matrix_product(compiled):
+    t = fn.fit.whiten(np.eye(64))
+    assert len(compiled(lambda: t(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))) == 3
+
+
 def test_the_jit_helpers_in_a_users_kernel(compiled):
     from fastnorm.cuda import runtime
     from tests.test_jit import use_everything

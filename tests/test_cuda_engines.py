@@ -88,6 +88,16 @@ class TestStreamed:
             fn.fit.standard([[0, 0, 0], [1, 1e-3, 1]])(x, out=x, device="cuda")
         assert (x == -1).sum() == x.size - 1
 
+    def test_covariance_and_whitening(self, monkeypatch):
+        from fastnorm.cuda import products
+
+        monkeypatch.setattr(products, "BLOCK_ELEMENTS", 12)
+        x, weights = X.reshape(-1, 3), np.arange(32) % 3
+        s = fn.stats(x, weights=weights, cov=True, device="cuda")
+        np.testing.assert_allclose(s.cov(), reference.covariance(x, 0, weights), atol=1e-12)
+        t = fn.fit.whiten(s, method="pca", n_components=2)
+        assert_transformed(t(x, device="cuda"), t(x, dtype="f8"))
+
     def test_slabs_use_streams_of_their_own(self, calls):
         fn.stats(np.tile(X, (3, 1)), device="cuda")
         streams = {stream for _, stream in calls}

@@ -3,6 +3,8 @@
 import doctest
 import importlib
 import re
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,3 +30,10 @@ def test_docstrings(source):
     result = doctest.testmod(module)
     assert result.attempted
     assert not result.failed
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+def test_example_draws_its_picture(script, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script.name, str(tmp_path / "picture.png")])
+    runpy.run_path(script)
+    assert (tmp_path / "picture.png").stat().st_size > 10_000

@@ -49,7 +49,17 @@ def test_version_1_files():
     assert_allclose(t([[2, 25], [9, 0]]), [[-0.5, 0], [1, -1]], atol=1e-15)
 
 
-@pytest.mark.parametrize("name", ["stats-v1.npz", "minmax-v1.npz"])
+def test_version_1_covariance_and_whitenings():
+    rows = np.array([[0, 1], [1, 0], [-1, 0]])
+    assert_allclose(
+        fn.load(FIXTURES / "covariance-v1.npz").cov(), np.cov(rows.T, ddof=0), atol=1e-15
+    )
+    assert_allclose(fn.load(FIXTURES / "zca-v1.npz")(rows[1]), [1, -(3**-0.5)])  # with ddof=1
+    thin = fn.load(FIXTURES / "thin-zca-v1.npz")  # of the same table transposed
+    assert_allclose(thin(rows.T), np.outer([1, -1], [-1, 1, -1]) / 3**0.5)
+
+
+@pytest.mark.parametrize("name", ["stats-v1.npz", "minmax-v1.npz", "covariance-v1.npz"])
 def test_damage_anywhere_is_refused_or_harmless(tmp_path, name):
     whole, path = (FIXTURES / name).read_bytes(), tmp_path / name
     intact = pickle.dumps(fn.load(FIXTURES / name))
@@ -76,6 +86,9 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path, name):
         ("stats", {"shape": [-1, 3]}, r"'moments' has shape \(6, 2\), not \(6, 3\)"),
         ("stats", {"axis": [1]}, "'axis' and 'shape' disagree"),
         ("stats", {"moments": -np.ones((6, 2))}, "no data could give"),
+        ("covariance", {"scatter": np.eye(2)}, "'scatter' and 'moments' disagree"),
+        ("zca", {"synthesis": np.eye(3)}, "'synthesis' has shape"),
+        ("thin-zca", {"scale": np.zeros(3)}, "do not describe a whitening"),
         ("minmax", {"curve": "spline"}, "curve 'spline' is unknown"),
         ("minmax", {"constants": [1.0]}, "do not describe"),
         ("minmax", {"parameters": np.zeros((2, 2))}, "do not describe"),

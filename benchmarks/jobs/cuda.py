@@ -138,6 +138,14 @@ JOBS = [
         share=1,
     ),
     job(
+        "Covariance",
+        (Table(16), Table(1024)),
+        lambda x: lambda: fn.stats(x, cov=True).cov(1),
+        peers(lambda library, x: library.cov(x.T)),
+        share=0.5,
+        speedup=2,
+    ),
+    job(
         "Curve: atan",
         (Table(64),),
         lambda x: partial(fn.fit.atan(x), x),

@@ -34,7 +34,7 @@ _remembered = functools.lru_cache(maxsize=256)
 empty_like = np.empty_like
 
 
-def _launcher(kernel: Any, tasks: int, parallel: bool) -> Launch:
+def launcher(kernel: Any, tasks: int, parallel: bool) -> Launch:
     if parallel:
         return functools.partial(run_in_parallel, kernel, tasks)
     return functools.partial(kernel, 0, tasks)
@@ -42,7 +42,7 @@ def _launcher(kernel: Any, tasks: int, parallel: bool) -> Launch:
 
 def _tiled_launcher(task: Callable[..., int], tiling: Tiling, *parameters: Any) -> Launch:
     kernel = compiled(task, GEOMETRY_TYPE, *tiling.panels, *parameters)
-    return _launcher(kernel, tiling.tasks, tiling.parallel)
+    return launcher(kernel, tiling.tasks, tiling.parallel)
 
 
 def _sweep(tiling: Tiling) -> reduce.Sweep:
@@ -57,7 +57,7 @@ def _painter(tiling: Tiling) -> apply.Painter:
 def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
     kernel = compiled(reduce.merge_task, INTEGERS, _MOMENTS, _MOMENTS)
     tasks = ceil_div(features, MAX_STRIP)
-    return _launcher(kernel, tasks, tasks > 16), np.array([features, parts], np.int64)
+    return launcher(kernel, tasks, tasks > 16), np.array([features, parts], np.int64)
 
 
 def merge_into(total: Floats, parts: Floats) -> None:
@@ -187,6 +187,6 @@ def select(candidates: Floats, wanted: Array) -> Floats:
     """For `wanted` of shape (features, n, 3), the values that sorting would put there."""
     kernel = compiled(sift.select_task, INTEGERS, REALS, INTEGERS, REALS)
     found, tasks = np.empty(wanted.shape[:2]), ceil_div(len(wanted), sift.SELECT_BATCH)
-    launch = _launcher(kernel, tasks, tasks > 1 and len(candidates) > 2**13)
+    launch = launcher(kernel, tasks, tasks > 1 and len(candidates) > 2**13)
     launch((np.array(found.shape), candidates, wanted, found))
     return found

@@ -36,7 +36,7 @@ Painter: TypeAlias = Callable[[Operands, Panel, Mapping, int, int, int], int]
 
 
 @formula
-def _mapping(curve: Curve, constants: Panel) -> Mapping:
+def mapping_of(curve: Curve, constants: Panel) -> Mapping:
     shared = one_column(constants, 0)
     return curve, shared, shared[len(shared) - 1]
 
@@ -117,7 +117,7 @@ def map_task(
     """Transform a block. `parameters` has a column for each feature, repeated for each fold."""
     block = block_of(task, g)
     table = window(parameters, 8 * block.feature * g.fold, 8 * g.features * g.fold, 8)
-    mapping = _mapping(curve, constants)
+    mapping = mapping_of(curve, constants)
     return _map_block((x, mask, out), table, mapping, g, block, paint)
 
 
@@ -140,7 +140,7 @@ def fit_and_map_task(
     """Fit whole features and transform them while they are in cache. A rehearsal only fits."""
     block = block_of(task, g)
     moments, table = scratch_table(FIELDS, MAX_STRIP), scratch_table(2, MAX_STRIP)
-    mapping = _mapping(curve, constants)
+    mapping = mapping_of(curve, constants)
     summarize(moments, (x, mask, no_weights, lens), g, block, sweep)
     for column in range(0, block.width, LANES):
         m = Moments(*read_columns(moments, column, LANES))

@@ -1,10 +1,12 @@
 """The one `prange` loop, and the rules for when it is safe to enter."""
 
+import contextlib
 import ctypes
 import functools
 import multiprocessing
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +79,17 @@ def _parallel_loop() -> Any:
     multiprocessing.set_start_method(start_method, force=True)
     build = numba.cfunc(_LOOP_SIGNATURE, parallel=True, _nrt=False)
     return _Loop(machine_code("parallel loop", lambda _: build(_share_tasks)))
+
+
+@contextlib.contextmanager
+def leaving_cores_to_blas() -> Iterator[None]:
+    """Keep kernels on the calling thread. Two pools taking turns would spin in each other's way."""
+    held = _pool.acquire(blocking=False)
+    try:
+        yield
+    finally:
+        if held:
+            _pool.release()
 
 
 def run_in_parallel(kernel: Any, tasks: int, arguments: tuple[Any, ...]) -> int:

@@ -1,6 +1,8 @@
 """The back end's own device memory."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from fastnorm.device_arrays import DeviceArray, from_interface
 
 _KEPT_BYTES = 16 * 2**20
 _per_thread = threading.local()
+_per_stream: dict[tuple[int, int], tuple[threading.Lock, list[DeviceArray]]] = {}
 
 
 def allocate(size: int) -> DeviceArray:
@@ -26,6 +29,16 @@ def workspace(device: int, size: int) -> DeviceArray:
     if device not in kept or kept[device].size < size:
         kept[device] = allocate(size)
     return kept[device]
+
+
+@contextlib.contextmanager
+def queued_workspace(device: int, stream: int, size: int) -> Iterator[int]:
+    """The address of scratch memory for queued work, which its stream keeps in order."""
+    lock, kept = _per_stream.setdefault((device, stream), (threading.Lock(), []))
+    with lock:
+        if not kept or kept[0].size < size:
+            kept[:] = [allocate(size)]  # freeing the old one waits for the work that uses it
+        yield kept[0].address
 
 
 def upload(values: NDArray[Any], stream: int) -> DeviceArray:

@@ -39,7 +39,7 @@ def _check(array: DeviceArray, argument: str, device: int) -> None:
 
 
 @contextlib.contextmanager
-def _working_on(x: DeviceArray, out: DeviceArray | None = None) -> Iterator[int]:
+def working_on(x: DeviceArray, out: DeviceArray | None = None) -> Iterator[int]:
     """Make the data's device current. Work goes on its stream, in order with `out`'s."""
     device = _device_of(x)
     _check(x, "the data", device)
@@ -76,13 +76,13 @@ def _launch(
     kernel.launch(device, x.stream, piece.walk.tasks, piece.walk, *addresses, *arguments)
 
 
-def empty_like(x: DeviceArray, dtype: DType) -> Any:
+def empty_like(x: DeviceArray, dtype: DType, shape: Ints) -> Any:
     order = "F" if len(x.shape) > 1 and abs(x.strides[0]) < abs(x.strides[-1]) else "C"
     with gpu.on_device(_device_of(x)):
-        return gpu.allocate(x.shape, dtype, order, x.stream)
+        return gpu.allocate(shape, dtype, order, x.stream)
 
 
-def _weights_on_device(weights: Any, x: DeviceArray, device: int) -> DeviceArray:
+def weights_on_device(weights: Any, x: DeviceArray, device: int) -> DeviceArray:
     if isinstance(weights, DeviceArray):
         _check(weights, "weights", device)  # checking their values has waited for their stream
         return weights
@@ -95,8 +95,8 @@ def _weights_on_device(weights: Any, x: DeviceArray, device: int) -> DeviceArray
 
 
 def moments(x: DeviceArray, mask: None, weights: Any, axes: Ints, lens: Lens = itself) -> Floats:
-    with _working_on(x) as device:
-        w = None if weights is None else _weights_on_device(weights, x, device)
+    with working_on(x) as device:
+        w = None if weights is None else weights_on_device(weights, x, device)
         blocks = _REDUCE_BLOCKS * gpu.multiprocessors(device)
         layout, pieces = _plan(x, w, axes, blocks, widest=4 if w is None else 2)
         table = np.empty((FIELDS, layout.features))
@@ -144,7 +144,7 @@ def apply_mapping(
     mapping: Mapping, x: DeviceArray, out: DeviceArray, axes: Ints, *, checked: bool
 ) -> None:
     """Queue the kernels. Only if `checked` does this wait for them, to report faults."""
-    with _working_on(x, out) as device:
+    with working_on(x, out) as device:
         blocks = _MAP_BLOCKS * gpu.multiprocessors(device)
         layout, pieces = _plan(
             x, out, axes, blocks, widest=4 if len(mapping.parameters) == 2 else 1
@@ -166,7 +166,7 @@ def mapper(mapping: Mapping, x: Any, mask: None, out: Any, axes: Ints) -> Callab
 
 
 def fit_and_map(scaler: Scaler, x: DeviceArray, mask: None, out: DeviceArray, axes: Ints) -> bool:
-    with _working_on(x, out) as device:
+    with working_on(x, out) as device:
         layout, (piece,) = _plan(x, out, axes, blocks=1, whole=True)
         rows_each = piece.walk.rows // piece.walk.row_threads
         busy = piece.walk.tasks >= 2 * gpu.multiprocessors(device) or rows_each <= 64
@@ -185,7 +185,7 @@ def _sift(
     x: DeviceArray, axes: Ints, tree: Tree, take: Any, arrays: list[Any], *sizes: int
 ) -> None:
     """Run a sifting kernel on copies of host `arrays`, and copy them back."""
-    with _working_on(x) as device:
+    with working_on(x) as device:
         layout, pieces = _plan(
             x, None, axes, _REDUCE_BLOCKS * gpu.multiprocessors(device), widest=1
         )

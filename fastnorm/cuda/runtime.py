@@ -20,6 +20,7 @@ from fastnorm.layout import Ints
 THREADS = 128  # in a block
 _RESIDENT_BLOCKS = 3  # on a multiprocessor, which leaves each thread 168 registers
 WARP = 32
+TILE = 32  # the side of a block's square of a matrix product
 _FEWEST_BLOCKS = 128  # Numba warns about smaller grids, and idle blocks cost next to nothing
 _GLOBAL_MEMORY = 1  # NVVM's address space
 

@@ -20,6 +20,7 @@ from fastnorm.layout import Ints
 
 THREADS = 4
 WARP = 2
+TILE = 4
 
 device_function = cuda.jit(device=True)
 _one_at_a_time = threading.Lock()

@@ -15,13 +15,22 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.cuda import memory, resident
+from fastnorm.cuda import memory, products, resident
 from fastnorm.cuda.platform import gpu
 from fastnorm.device_arrays import DeviceArray
 from fastnorm.dtypes import FLOAT64, DType, Floats
 from fastnorm.formulas.moments import Moments, merge, no_moments
-from fastnorm.jobs import FaultError, Mapping
-from fastnorm.layout import Ints, Slab, dense_strides, kept_items, slabs
+from fastnorm.jobs import FaultError, Mapping, Product, raise_first
+from fastnorm.layout import (
+    Ints,
+    Slab,
+    dense_strides,
+    kept_items,
+    matrix_shape,
+    sample_slabs,
+    slab_along,
+    slabs,
+)
 
 Array: TypeAlias = NDArray[Any]
 Result = TypeVar("Result")
@@ -71,7 +80,7 @@ def _pipeline(device: int) -> tuple[ThreadPoolExecutor, queue.SimpleQueue[_Stage
 
 
 def _in_stages(
-    work: Callable[[_Stage, Slab], Result], x: Array, mask: Array | None, other: Array | None
+    work: Callable[[_Stage, Slab], Result], todo: Iterator[Slab]
 ) -> Iterator[tuple[Slab, Result]]:
     """Each slab with the result of `work`, in order, with only a few under way at once."""
     device = gpu.current_device()
@@ -85,8 +94,6 @@ def _in_stages(
         finally:
             stages.put(stage)
 
-    widest = max(x.itemsize if mask is None else 8, 0 if other is None else other.itemsize)
-    todo = slabs(x.shape, x.strides, SLAB_BYTES // widest)
     pending: collections.deque[Future[tuple[Slab, Result]]] = collections.deque()
     while True:
         fresh = itertools.islice(todo, 2 * _STAGES - len(pending))
@@ -96,17 +103,33 @@ def _in_stages(
         yield pending.popleft().result()
 
 
+def _slabs(x: Array, mask: Array | None, other: Array | None) -> Iterator[Slab]:
+    widest = max(x.itemsize if mask is None else 8, 0 if other is None else other.itemsize)
+    return slabs(x.shape, x.strides, SLAB_BYTES // widest)
+
+
+def _sample_slabs(x: Array, axes: Ints, width: int = 0) -> Iterator[Slab]:
+    most = SLAB_BYTES // (8 * max(matrix_shape(x.shape, axes)[1], width))
+    if not most:
+        raise ValueError(f"device='cuda' takes samples of up to {SLAB_BYTES // 8:,} features")
+    return sample_slabs(x, axes, most)
+
+
+def _send_weights(stage: _Stage, weights: Array | None, slab: Slab) -> DeviceArray | None:
+    if weights is None:
+        return None
+    sent = stage.other.send(memory.without_repeats(weights[slab]))
+    strides = memory.repeated_like(weights, sent.strides)
+    return sent._replace(shape=weights[slab].shape, strides=strides)
+
+
 def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> Floats:
     def summarize(stage: _Stage, slab: Slab) -> Floats:
-        values, sent = stage.data.send(x[slab], None if mask is None else mask[slab]), None
-        if weights is not None:
-            sent = stage.other.send(memory.without_repeats(weights[slab]))
-            strides = memory.repeated_like(weights, sent.strides)
-            sent = sent._replace(shape=values.shape, strides=strides)
-        return resident.moments(values, None, sent, axes)
+        values = stage.data.send(x[slab], None if mask is None else mask[slab])
+        return resident.moments(values, None, _send_weights(stage, weights, slab), axes)
 
     total = np.array(no_moments(np.zeros(kept_items(x.shape, axes))))
-    for slab, table in _in_stages(summarize, x, mask, weights):
+    for slab, table in _in_stages(summarize, _slabs(x, mask, weights)):
         part = total[:, *kept_items(slab, axes)]
         with np.errstate(all="ignore"):
             part[...] = merge(Moments(*part), Moments(*table.reshape(part.shape)))
@@ -125,19 +148,44 @@ def _apply(mapping: Mapping, axes: Ints, x: Array, mask: Array | None, out: Arra
         try:
             resident.apply_mapping(part, values, target, axes, checked=True)
         except FaultError as error:
-            fault = FaultError(
-                tuple(cut.start + i for cut, i in zip(slab, error.index, strict=False))
-            )
+            fault = error.within(slab)
         gpu.copy_to_host(results, target.address, stage.stream)
         if mask is not None:
             np.copyto(results, x[slab], casting="unsafe", where=mask[slab])
         np.copyto(out[slab], results)
         return fault
 
-    faults = [fault for _, fault in _in_stages(transform, x, mask, out) if fault]
-    if faults:
-        raise faults[0]
+    raise_first([fault for _, fault in _in_stages(transform, _slabs(x, mask, out))])
 
 
 def mapper(mapping: Mapping, x: Array, mask: Any, out: Array, axes: Ints) -> Callable[..., None]:
     return functools.partial(_apply, mapping, axes)
+
+
+def comoments(x: Array, weights: Array | None, axes: Ints, m: Moments) -> Floats:
+    def multiply_out(stage: _Stage, slab: Slab) -> Floats:
+        sent = _send_weights(stage, weights, slab)
+        return products.comoments(stage.data.send(x[slab]), sent, axes, m)
+
+    parts = (part for _, part in _in_stages(multiply_out, _sample_slabs(x, axes)))
+    return functools.reduce(np.add, parts)
+
+
+def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
+    def transform(stage: _Stage, slab: Slab) -> FaultError | None:
+        place = slab_along([slab[axis] for axis in axes], out_axes, out.ndim)
+        results, target = stage.other.views(out[place], out.dtype)
+        fault = None
+        try:
+            products.multiply(
+                product, stage.data.send(x[slab]), target, axes, out_axes, checked=True
+            )
+        except FaultError as error:
+            fault = error.within(place)
+        gpu.copy_to_host(results, target.address, stage.stream)
+        np.copyto(out[place], results)
+        return fault
+
+    raise_first(
+        [fault for _, fault in _in_stages(transform, _sample_slabs(x, axes, product.width))]
+    )

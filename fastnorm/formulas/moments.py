@@ -105,12 +105,17 @@ def is_precise(sums: Sums, total: Moments) -> Flag:
 
 
 @formula
+def gap_between(a: Moments, b: Moments) -> Real:
+    return (b.mean - a.mean) + (b.residue - a.residue)
+
+
+@formula
 def merge(a: Moments, b: Moments) -> Moments:
     """The summary of two disjoint sets of values."""
     weight = a.weight + b.weight
     lighter = lesser(a.weight, b.weight)
     share = where(lighter > 0.0, lighter / weight, 0.0)
-    gap = where(lighter > 0.0, (b.mean - a.mean) + (b.residue - a.residue), 0.0)
+    gap = where(lighter > 0.0, gap_between(a, b), 0.0)
     # Step from the heavier mean: the step is then small, and so is its rounding.
     from_a = a.weight >= b.weight
     start = where(from_a, a.mean, b.mean)
