@@ -32,7 +32,7 @@ def encode_pattern(pattern: Pattern) -> NDArray[np.int64]:
 
 def write(path: PathLike, members: Members) -> None:
     with replacing(path) as file:
-        np.savez(file, allow_pickle=False, **members)
+        np.savez(file, allow_pickle=False, members=list(members), **members)
 
 
 def read(path: PathLike) -> Members:
@@ -40,9 +40,13 @@ def read(path: PathLike) -> Members:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 # Someone else's archive may be huge, so look before reading it.
-                return dict(archive) if "format" in archive else {}
+                members = dict(archive) if "format" in archive else {}
         except _UNREADABLE as error:
             raise ValueError(f"it is truncated, damaged or not an .npz file ({error})") from None
+    # A zip file's directory has no checksum, so damage there can hide an optional member.
+    if missing := {str(name) for name in np.ravel(members.get("members", []))} - members.keys():
+        raise ValueError(f"it is damaged: {min(missing)!r} is missing")
+    return members
 
 
 class Saved:

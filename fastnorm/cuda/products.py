@@ -38,7 +38,7 @@ def _stage(mapping: Mapping, x: DeviceArray, axes: Ints, address: int) -> None:
 def _launch(
     device: int, stream: int, a: Operand, b: Operand, depth: int, share: int, *rest: Any
 ) -> None:
-    blocks = ceil_div(a.count, gpu.TILE) * ceil_div(b.count, gpu.TILE) * ceil_div(depth, share)
+    blocks = ceil_div(a.lines, gpu.TILE) * ceil_div(b.lines, gpu.TILE) * ceil_div(depth, share)
     product_kernel().launch(device, stream, blocks, a, b, depth, share, *rest)
 
 
