@@ -16,7 +16,19 @@ from benchmarks.timing import event_clock, measure, wall_clock
 from fastnorm.backend import describe_gpu
 
 ROOT = Path(__file__).parent.parent
-_PACKAGES = "numba", "numpy", "scikit-learn", "scikit-learn-intelex", "torch", "polars"
+_PACKAGES = (
+    "numba",
+    "numpy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "torch",
+    "torchvision",
+    "polars",
+    "opencv-python-headless",
+    "albumentations",
+    "tensorflow",
+    "tensorflow-cpu",
+)
 
 
 def _processor() -> str:

@@ -44,6 +44,7 @@ class Job:
     speedup: float | None = None  # the target over the fastest peer that is right
     slack: float | None = None  # the target: at most this many times the limit
     for_reference: tuple[str, ...] = ()  # peers that are shown but are not part of the target
+    threads: int | None = None  # for all contenders, if not all the machine has
     tolerance: float = 1e-3  # a peer further than this from our answer is wrong
     # Reduces each contender's result to comparable numbers, outside the timing.
     answer: Callable[[Any], Any] = field(default=lambda result: result)

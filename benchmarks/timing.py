@@ -1,10 +1,14 @@
 """Running one job: check the answers, then time the contenders in turn."""
 
+import contextlib
 import statistics
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import numba
 
 from benchmarks.job import LIMIT, OURS, Call, Job
 
@@ -66,10 +70,25 @@ def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_c
             calls[name] = contender(data)
         except ModuleNotFoundError as error:
             result.missing[name] = str(error.name)
+    with _limited_to(job.threads):
+        _race(result, calls, rounds, clock)
+    return result
+
+
+@contextlib.contextmanager
+def _limited_to(threads: int | None) -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        for library in filter(None, (numba, sys.modules.get("torch")) if threads else ()):
+            restore.callback(library.set_num_threads, library.get_num_threads())
+            library.set_num_threads(threads)
+        yield
+
+
+def _race(result: Result, calls: dict[str, Call], rounds: int, clock: Clock) -> None:
     ours = calls[OURS]()
     for name in calls.keys() - {OURS}:
         theirs = calls[name]()
-        if name != LIMIT and not job.agree(ours, theirs):
+        if name != LIMIT and not result.job.agree(ours, theirs):
             result.wrong.add(name)
 
     samples = {name: [clock(call, 1)] for name, call in calls.items()}
@@ -83,4 +102,3 @@ def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_c
                 continue
             samples[name].append(clock(call, int(_SHORTEST_BATCH / estimate) + 1))
     result.seconds = {name: statistics.median(times[1:]) for name, times in samples.items()}
-    return result

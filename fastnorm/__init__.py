@@ -17,6 +17,7 @@ _HOMES = {
     "Transform": "transform",
     "center": "oneshot",
     "fit": "fit",
+    "image": "image",
     "jit": "jit",
     "load": "loading",
     "quantiles": "ranks",
@@ -30,6 +31,7 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from fastnorm import fit as fit
+    from fastnorm import image as image
     from fastnorm import jit as jit
     from fastnorm.loading import load as load
     from fastnorm.oneshot import center as center

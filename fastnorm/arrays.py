@@ -9,6 +9,7 @@ from fastnorm.containers import (
     PLAIN,
     TENSOR,
     Array,
+    Blank,
     Data,
     container_of,
     is_instance,
@@ -48,9 +49,17 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
+def _on_host(array: Array) -> Any:
+    return array.phantom() if isinstance(array, DeviceArray) else array
+
+
+def overlaps(a: Array, b: Array) -> bool:
+    return bool(a.size and b.size and np.shares_memory(_on_host(a), _on_host(b)))
+
+
 def _overlaps_unevenly(a: Array, b: Array) -> bool:
     """Whether two arrays share memory other than element for element."""
-    a, b = (each.phantom() if isinstance(each, DeviceArray) else each for each in (a, b))
+    a, b = _on_host(a), _on_host(b)
     steps = zip(a.shape, a.strides, b.strides, strict=False)
     return np.shares_memory(a, b) and not (
         a.ctypes.data == b.ctypes.data
@@ -85,10 +94,12 @@ def prepare_output(
     dtype: Any,
     engine: Any,
     shape: Ints | None = None,
+    order: str = "K",
 ) -> tuple[Data, Array]:
     """What to return for input `data`, whose values are `x`, and the memory to write it to.
 
-    The result has `mask`, and the shape of `x` unless another is given.
+    The result has `mask`, and the shape of `x` unless another is given. A new one is laid out
+    like `x`, or in C order if `order` is "C".
     """
     container, shape = (
         container_of(data if out is None else out),
@@ -97,7 +108,7 @@ def prepare_output(
     chosen = None if dtype is None else _float_dtype(dtype, container is TENSOR)
     if out is None:
         chosen = result_dtype(x.dtype) if chosen is None else chosen
-        out = container.empty_like(data, x, chosen, shape, engine)
+        out = container.empty_like(data, x, Blank(chosen, shape, order), engine)
         target = container.view(out, "out")
     else:
         if container is PLAIN and not isinstance(out, np.ndarray):

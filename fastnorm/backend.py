@@ -11,6 +11,7 @@ from types import ModuleType
 from fastnorm import cpu
 from fastnorm.containers import Array
 from fastnorm.cpu import products as cpu_products
+from fastnorm.cpu import resample as cpu_resample
 from fastnorm.device_arrays import DeviceArray
 
 # Summaries and the last few candidates for a quantile always live on the host.
@@ -56,4 +57,13 @@ def choose_products(x: Array, device: str | None) -> ModuleType:
         return cpu_products
     return (
         importlib.import_module("fastnorm.cuda.products") if isinstance(x, DeviceArray) else engine
+    )
+
+
+def choose_resampler(x: Array) -> ModuleType:
+    """Likewise for image recipes: a module with `readable` and `render`."""
+    return (
+        cpu_resample
+        if choose(x, None) is cpu
+        else importlib.import_module("fastnorm.cuda.resample")
     )

@@ -4,7 +4,7 @@ No library is imported here. Whoever passes one of its arrays has imported it al
 """
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,18 @@ def torch_dtype(dtype: Any) -> DType | None:
     return BFLOAT16 if name == "bfloat16" else np.dtype(name) if name in np.sctypeDict else None
 
 
+class Blank(NamedTuple):
+    """An array to be made, as `np.empty_like` is told it."""
+
+    dtype: DType
+    shape: Ints
+    order: Any
+
+    def like(self, library: Any, x: Any) -> Any:
+        shape = None if self.shape == x.shape else self.shape
+        return library.empty_like(x, self.dtype, order=self.order, shape=shape)
+
+
 class Container:
     """NumPy arrays, and anything that NumPy can turn into one."""
 
@@ -41,9 +53,9 @@ class Container:
     def mask(self, data: Data) -> Array | None:
         return None
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
-        """A new array in the same place and order as `x`, which is the view of `data`."""
-        return engine.empty_like(x, dtype, shape=shape)
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+        """A new array in the same place as `x`, which is the view of `data`."""
+        return blank.like(engine, x)
 
     def before_writing(self, out: Data, mask: Array | None) -> None:
         """Make `out` ready for a result that has this mask."""
@@ -53,8 +65,8 @@ class Masked(Container):
     def mask(self, data: Data) -> Array | None:
         return None if data.mask is np.ma.nomask else data.mask
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
-        return np.ma.MaskedArray(np.empty_like(x, dtype, shape=shape), hard_mask=data.hardmask)
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+        return np.ma.MaskedArray(blank.like(np, x), hard_mask=data.hardmask)
 
     def before_writing(self, out: Data, mask: Array | None) -> None:
         if out.mask is not np.ma.nomask:
@@ -86,14 +98,12 @@ class Tensor(Container):
             raise TypeError(f"{argument} is on {data.device}; move it to the CPU or to CUDA")
         return data.view(torch.int16).numpy().view(dtype) if dtype == BFLOAT16 else data.numpy()
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
         torch = sys.modules["torch"]
-        kind = getattr(torch, dtype_name(dtype))
-        return (
-            torch.empty_like(data, dtype=kind)
-            if shape == x.shape
-            else data.new_empty(shape, dtype=kind)
-        )
+        kind = getattr(torch, dtype_name(blank.dtype))
+        if blank.shape == x.shape and blank.order == "K":
+            return torch.empty_like(data, dtype=kind)
+        return data.new_empty(blank.shape, dtype=kind)
 
     def before_writing(self, out: Data, mask: Array | None) -> None:
         # Autograd may have saved this tensor for a backward pass, and must learn that it changed.
@@ -114,11 +124,9 @@ class CuPy(CudaInterface):
         place = data.device.id, stream, data
         return DeviceArray(data.data.ptr, data.shape, data.strides, data.dtype, *place)
 
-    def empty_like(self, data: Data, x: Array, dtype: DType, shape: Ints, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
         with data.device:
-            return sys.modules["cupy"].empty_like(
-                data, dtype, shape=None if shape == x.shape else shape
-            )
+            return blank.like(sys.modules["cupy"], data)
 
 
 PLAIN, MASKED, TENSOR = Container(), Masked(), Tensor()

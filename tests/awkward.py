@@ -98,6 +98,7 @@ SMALL = [
     *(Case(shape) for shape in [(1,), (33,), (1, 1), (1, 40), (2, 17), (150, 1), (131, 3)]),
     *(Case((41, 18), axis, "f8", missing=share) for axis in (0, 1) for share in (0.1, 0.95)),
     Case((3, 140, 3), 1),
+    Case((131, 3), 0, "u1"),
     Case((70, 2), 1),
 ]
 # Big enough for several tasks, strips, bands and runs, each with a ragged end.

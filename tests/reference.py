@@ -1,5 +1,6 @@
 """Naive answers, one feature at a time, in exact rational arithmetic."""
 
+import colorsys
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -115,6 +116,27 @@ def whiten(x, method, eps):
     axes = axes * np.sign(axes.diagonal() if method == "pca-cor" else largest)
     components = x @ axes / np.sqrt(variances)
     return components if method.startswith("pca") else components @ axes.T
+
+
+def resize(images, size, antialias):
+    """Bilinear, as a matrix along each axis of (images, height, width, channels)."""
+    for axis, m in (1, size[0]), (2, size[1]):
+        n, i = images.shape[axis], np.arange(m)[:, None]
+        centres = (i + 0.5) * n / m - 0.5 if antialias else i.astype("f4") * np.float32(n / m)
+        weights = np.maximum(
+            1 - abs(np.arange(n) - centres) / (max(n / m, 1) if antialias else 1), 0
+        )
+        weights /= weights.sum(axis=1, keepdims=True)
+        images = np.moveaxis(np.tensordot(weights, images, (1, axis)), 0, axis)
+    return images
+
+
+def saturate(images, factor):
+    def one(pixel):
+        hue, saturation, value = colorsys.rgb_to_hsv(*pixel)
+        return colorsys.hsv_to_rgb(hue, min(saturation * factor, 1), value)
+
+    return np.apply_along_axis(one, -1, images)
 
 
 def _fuzzy(t, x):

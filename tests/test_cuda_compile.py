@@ -167,6 +167,12 @@ def test_the_matrix_product(compiled):
     assert len(compiled(lambda: t(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))) == 3
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f2", "f4"])
+def test_the_recipe_kernel(compiled, dtype):
+    recipe = fn.image.preset("inception", train=True, dtype="f2" if dtype == "u2" else "f4")
+    assert compiled(lambda: recipe(HostMemoryAsDevice(np.zeros((9, 9, 3), dtype))))
+
+
 def test_the_jit_helpers_in_a_users_kernel(compiled):
     from fastnorm.cuda import runtime
     from tests.test_jit import use_everything

@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SOURCES = sorted((ROOT / "fastnorm").glob("*.py"))
+SOURCES = sorted((ROOT / "fastnorm").rglob("*.py"))
 
 
 def containing(text, paths):
@@ -26,7 +26,9 @@ def test_page(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("source", containing(">>>", SOURCES))
 def test_docstrings(source):
-    module = importlib.import_module(f"fastnorm.{source.stem}".removesuffix(".__init__"))
+    module = importlib.import_module(
+        ".".join(source.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    )
     result = doctest.testmod(module)
     assert result.attempted
     assert not result.failed

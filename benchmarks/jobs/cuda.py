@@ -8,6 +8,7 @@ import numpy as np
 
 import fastnorm as fn
 from benchmarks.job import Contender, Job, Table
+from benchmarks.jobs.images import MEAN, STD
 from benchmarks.jobs.scalers import QUARTILES
 from benchmarks.jobs.scaling import our_stats
 
@@ -26,6 +27,25 @@ class OnGpu(NamedTuple):
 
     def __str__(self):
         return str(self.table)
+
+
+class ImagesOnGpu:
+    def make(self, size):
+        import cupy
+
+        return (
+            cupy.random.default_rng(0).integers(0, 256, (512, 375, 500, 3), cupy.int32).astype("u1")
+        )
+
+    def __str__(self):
+        return "512 x 375 x 500, uint8"
+
+
+def torch_evaluation(torch, x):
+    mean, std = (torch.tensor(255 * each, device="cuda")[:, None, None] for each in (MEAN, STD))
+    images = x.permute(0, 3, 1, 2).float()
+    resized = torch.nn.functional.interpolate(images, (256, 341), mode="bilinear", antialias=True)
+    return (resized[..., 16:240, 58:282] - mean) / std
 
 
 def sample(result: Any) -> np.ndarray:
@@ -153,7 +173,16 @@ JOBS = [
         share=1,
     ),
 ]
-JOBS.append(
+JOBS += [
+    Job(
+        "Antialiased evaluation",
+        (ImagesOnGpu(),),
+        lambda x: partial(fn.image.preset("torchvision", to_layout="chw"), x),
+        {"PyTorch": with_torch(torch_evaluation)},
+        speedup=2,
+        tolerance=0.02,
+        answer=lambda result: sample(result[:2]),
+    ),
     Job(
         "Three quantiles",
         (OnGpu(Table(32)),),
@@ -161,5 +190,5 @@ JOBS.append(
         {"CuPy": with_cupy(lambda cupy, x: cupy.quantile(x, QUARTILES, axis=0))},
         speedup=2,
         answer=sample,
-    )
-)
+    ),
+]

@@ -3,7 +3,6 @@
 Each centres a few rows into the first-level cache and multiplies them there, in float64.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from numba.extending import intrinsic
 from fastnorm.cpu.apply import map_across, mapping_of
 from fastnorm.cpu.lanes import LANES, every_lane, primitive, reals, vector_of
 from fastnorm.cpu.panels import Access, Panel, PanelType, Spacing, load, store, transposed, window
-from fastnorm.cpu.tables import scratch_table
+from fastnorm.cpu.tables import aligned, scratch_table
 from fastnorm.dtypes import FLOAT64, Floats
 from fastnorm.formulas.curves import linear, linear_inverse
 from fastnorm.formulas.elements import F64, I64, Builder, Value
@@ -33,16 +32,10 @@ def padded(width: int) -> int:
     return (width + LANES - 1) // LANES * LANES
 
 
-def aligned_zeros(*shape: int) -> Floats:
-    """Starting on a cache line, so that no vector straddles two."""
-    room = np.zeros(math.prod(shape) + 8)
-    return room[-room.ctypes.data // 8 % 8 :][: len(room) - 8].reshape(shape)
-
-
 def packed(matrix: Floats) -> Floats:
     """The matrix as strips one vector wide, each in one stretch of memory."""
     depth, width = matrix.shape
-    strips = aligned_zeros(padded(width) // LANES, depth, LANES)
+    strips = aligned(np.zeros, padded(width) // LANES, depth, LANES)
     for strip, start in zip(strips, range(0, width, LANES), strict=True):
         strip[:, : width - start] = matrix[:, start : start + LANES]
     return strips

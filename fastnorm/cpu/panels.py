@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from fastnorm.cpu.lanes import HAS_HALF, LANES, primitive, reals, splat, vector_of
+from fastnorm.cpu.lanes import HAS_HALF, LANES, primitive, reals, shuffle, splat, vector_of
 from fastnorm.dtypes import DType
 from fastnorm.formulas.elements import F64, I32, I64, Builder, Codec, Value, call_llvm
 
@@ -35,11 +35,11 @@ class Spacing(enum.Enum):
 
 
 class PanelType(types.Type):
-    """`rows` is set only for a table."""
+    """`rows` is set only for a table, and `every` only for a stride of a few elements."""
 
-    def __init__(self, element: DType, spacing: Spacing, rows: int = 0) -> None:
-        super().__init__(f"panel({element.str}, {spacing.name}, {rows})")
-        self.element, self.spacing, self.rows = element, spacing, rows
+    def __init__(self, element: DType, spacing: Spacing, rows: int = 0, every: int = 0) -> None:
+        super().__init__(f"panel({element.str}, {spacing.name}, {rows}, {every})")
+        self.element, self.spacing, self.rows, self.every = element, spacing, rows, every
 
 
 @register_model(PanelType)
@@ -106,10 +106,15 @@ class Access:
         pointers = builder.inttoptr(addresses, vector_of(self.bits.element.as_pointer()))
         return f"llvm.masked.{if_strided}.{suffix}.v{LANES}p0", pointers
 
-    def _load_whole(self) -> Value:
+    def load_bits(self) -> Value:
+        """A whole vector, as it is stored."""
         builder = self.builder
         if self.dense:
             bits = builder.load(self._pointer(0, self.bits), align=1)
+        elif every := self.kind.every:
+            span = ir.VectorType(self.bits.element, (LANES - 1) * every + 1)
+            whole = builder.load(self._pointer(0, span), align=1)
+            bits = shuffle(builder, whole, list(range(0, span.count, every)))
         elif self.kind.spacing is Spacing.REPEATED:
             bits = splat(builder, builder.load(self._pointer(0, self.bits.element), align=1))
         else:
@@ -117,7 +122,10 @@ class Access:
             for lane in range(LANES):
                 element = builder.load(self._pointer(lane, self.bits.element), align=1)
                 bits = builder.insert_element(bits, element, I32(lane))
-        return self.codec.decode(bits)
+        return bits
+
+    def _load_whole(self) -> Value:
+        return self.codec.decode(self.load_bits())
 
     def _load_part(self, active: Value) -> Value:
         name, address = self._masked("load", "gather")

@@ -14,7 +14,7 @@ from fastnorm.cpu import Array, dots
 from fastnorm.cpu.kernel import compiled
 from fastnorm.cpu.panels import PanelType, Spacing
 from fastnorm.cpu.scalars import INTEGERS
-from fastnorm.cpu.tables import table_type
+from fastnorm.cpu.tables import aligned, table_type
 from fastnorm.cpu.threads import leaving_cores_to_blas
 from fastnorm.dtypes import FLOAT32, FLOAT64, DType, Floats, overflow_limit
 from fastnorm.formulas.moments import Moments, value_near_mean
@@ -103,7 +103,7 @@ def _fused_gram(x: Array, weights: Array | None, mapping: Mapping) -> Floats:
             weights is not None,
         ]
     )
-    sums = dots.aligned_zeros(tasks, side, side)
+    sums = aligned(np.zeros, tasks, side, side)
     cpu.launcher(kernel, tasks, tasks > 1)((sizes, x, None, weights, mapping.parameters, sums))
     upper = np.triu(sums.sum(axis=0)[:width, :width])
     return upper + np.triu(upper, 1).T

@@ -17,6 +17,7 @@ from fastnorm.cpu.lanes import (
     lane_numbers,
     lane_sum,
 )
+from fastnorm.cpu.octets import are_plain_bytes, sum_bytes
 from fastnorm.cpu.panels import (
     Panel,
     load,
@@ -43,6 +44,7 @@ from fastnorm.formulas.moments import (
     from_sums,
     is_precise,
     merge,
+    moved,
     no_moments,
     no_sums,
     value_near_mean,
@@ -80,7 +82,12 @@ def _sum_across(
     """Sum down one vector of columns, while fetching as much of the next band from `ahead` on."""
     sums = no_sums(every_lane(0.0))
     count = band.period - column
-    if count >= LANES:  # the same loop twice, so that this one is compiled without masks
+    if count >= LANES and band.rows and are_plain_bytes(source):
+        for step in range(0, band.rows * LANES, 64):
+            prefetch(source[0], ahead[0], ahead[1] + step)
+        about_zero = Sums(every_lane(band.rows), *sum_bytes(source, band.row, column, band.rows))
+        sums = moved(about_zero, 0.0, shift)
+    elif count >= LANES:  # the same loop twice, so that this one is compiled without masks
         for step in range(band.rows):
             prefetch(source[0], ahead[0], ahead[1] + step * LANES)
             sums = _take(sums, source, band.row + step, column, LANES, shift)

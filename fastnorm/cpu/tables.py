@@ -1,6 +1,8 @@
 """Tables: float64 panels with a column for each feature and a fixed number of rows."""
 
+import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -10,10 +12,16 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from fastnorm.cpu.lanes import LANES, primitive, reals
 from fastnorm.cpu.panels import Access, PanelType, Spacing, make_panel
-from fastnorm.dtypes import FLOAT64
+from fastnorm.dtypes import FLOAT64, Floats
 from fastnorm.formulas.elements import I64, Builder, Value
 
 _INDEX = types.intp
+
+
+def aligned(allocate: Callable[[int], Floats], *shape: int) -> Floats:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    room = allocate(math.prod(shape) + 8)
+    return room[-room.ctypes.data // 8 % 8 :][: len(room) - 8].reshape(shape)
 
 
 def table_type(rows: int) -> PanelType:

@@ -117,6 +117,9 @@ def _panel_type(form: Form | None, lanes: int, step: int, absent: Spacing) -> Pa
         return PanelType(FLOAT64, absent)
     if step == form[0].itemsize or lanes == 1:
         return PanelType(form[0], Spacing.DENSE)
+    every, odd = divmod(step, form[0].itemsize)
+    if 2 <= every <= 4 and not odd:  # such as one channel of an image: load them all, and pick
+        return PanelType(form[0], Spacing.STRIDED, every=every)
     one_weight = step == 0 and absent is Spacing.ONES
     return PanelType(form[0], Spacing.REPEATED if one_weight else Spacing.STRIDED)
 

@@ -76,10 +76,12 @@ def _launch(
     kernel.launch(device, x.stream, piece.walk.tasks, piece.walk, *addresses, *arguments)
 
 
-def empty_like(x: DeviceArray, dtype: DType, shape: Ints) -> Any:
-    order = "F" if len(x.shape) > 1 and abs(x.strides[0]) < abs(x.strides[-1]) else "C"
+def empty_like(x: DeviceArray, dtype: DType, order: str, shape: Ints | None) -> Any:
+    order = (
+        "F" if order == "K" and len(x.shape) > 1 and abs(x.strides[0]) < abs(x.strides[-1]) else "C"
+    )
     with gpu.on_device(_device_of(x)):
-        return gpu.allocate(shape, dtype, order, x.stream)
+        return gpu.allocate(x.shape if shape is None else shape, dtype, order, x.stream)
 
 
 def weights_on_device(weights: Any, x: DeviceArray, device: int) -> DeviceArray:

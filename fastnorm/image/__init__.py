@@ -1,0 +1,33 @@
+"""Images: channel statistics, normalisation, and the preprocessing of pretrained models."""
+
+from fastnorm.image.channels import denormalize, normalize, stats
+from fastnorm.image.geometry import (
+    CenterCrop,
+    CentralFraction,
+    DistortedBox,
+    RandomArea,
+    RandomCrop,
+    RandomFlip,
+    Resize,
+    ShortSide,
+)
+from fastnorm.image.presets import preset
+from fastnorm.image.recipe import ColorJitter, Normalization, Recipe
+
+__all__ = [
+    "CenterCrop",
+    "CentralFraction",
+    "ColorJitter",
+    "DistortedBox",
+    "Normalization",
+    "RandomArea",
+    "RandomCrop",
+    "RandomFlip",
+    "Recipe",
+    "Resize",
+    "ShortSide",
+    "denormalize",
+    "normalize",
+    "preset",
+    "stats",
+]

@@ -1,0 +1,241 @@
+"""A recipe's geometric steps. Each only moves a `Frame`; no pixel is touched until the end."""
+
+import abc
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastnorm.formulas.pixels import Span
+
+Size: TypeAlias = int | tuple[int, int]  # a side, or (height, width)
+Box: TypeAlias = tuple[float, ...]  # top, left, bottom and right, as shares of the image
+Random: TypeAlias = np.random.Generator
+
+
+def sides_of(size: Size) -> tuple[int, int]:
+    sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    if len(sides) != 2 or not all(isinstance(side, Integral) and side > 0 for side in sides):
+        raise ValueError(f"size must be a positive integer or a pair of them, not {size!r}")
+    return int(sides[0]), int(sides[1])
+
+
+def _draw(rng: Random, low: int, high: int) -> int:
+    """From `low` to `high`, both included. Far quicker than `rng.integers` for one number."""
+    return low + int(rng.random() * (high - low + 1))
+
+
+def _between(rng: Random, ends: tuple[float, float]) -> float:
+    return ends[0] + rng.random() * (ends[1] - ends[0])
+
+
+class Frame(NamedTuple):
+    """The view of an image that the steps so far have made."""
+
+    down: Span
+    across: Span
+    boxes: tuple[Box, ...] = ()
+    antialias: bool | None = None  # None until it is resized
+    flip: bool = False
+
+    @classmethod
+    def whole(cls, height: int, width: int, boxes: tuple[Box, ...] = ()) -> "Frame":
+        return cls(Span(0, height, height, 0, height), Span(0, width, width, 0, width), boxes)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.down.size, self.across.size
+
+    def cropped(self, top: int, left: int, height: int, width: int) -> "Frame":
+        if not (
+            0 <= top < top + height <= self.down.size
+            and 0 <= left < left + width <= self.across.size
+        ):
+            raise ValueError(f"cannot crop {(height, width)} from an image of size {self.size}")
+        left = self.across.size - left - width if self.flip else left
+        down, across = (
+            Span(span.start + at, size, size, 0, size)
+            if self.antialias is None
+            else Span(*span[:3], span.offset + at, size)
+            for span, at, size in ((self.down, top, height), (self.across, left, width))
+        )
+        return Frame(down, across, *self[2:])
+
+    def resized(self, height: int, width: int, antialias: bool) -> "Frame":
+        if self.antialias is not None:
+            raise ValueError("a recipe can resize only once")
+        down, across = (
+            Span(*self.down[:2], height, 0, height),
+            Span(*self.across[:2], width, 0, width),
+        )
+        return Frame(down, across, self.boxes, antialias, self.flip)
+
+
+class Step(abc.ABC):
+    random: ClassVar[bool] = False
+
+    def draws(self) -> bool:
+        return self.random
+
+    @abc.abstractmethod
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        """The frame after this step."""
+
+
+@dataclass(frozen=True)
+class Resize(Step):
+    """Bilinear resize: TensorFlow 1's or, with `antialias`, Pillow's."""
+
+    size: Size
+    antialias: bool = False
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        return frame.resized(*sides_of(self.size), self.antialias)
+
+
+@dataclass(frozen=True)
+class ShortSide(Step):
+    """Resize, keeping the aspect, to a short side of `side` or one drawn from `side` to `up_to`.
+
+    The long side is rounded as in TF-slim or, with `antialias`, truncated as in torchvision.
+    """
+
+    side: int
+    up_to: int | None = None
+    antialias: bool = False
+
+    def draws(self) -> bool:
+        return self.up_to is not None
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        low, high = sides_of((self.side, self.up_to or self.side))
+        side, short = _draw(rng, low, high) if self.draws() else low, min(frame.size)
+        if self.antialias:
+            height, width = (side * length // short for length in frame.size)
+        else:
+            ratio = np.float32(side) / np.float32(short)
+            height, width = (round(float(ratio * length)) for length in frame.size)
+        return frame.resized(height, width, self.antialias)
+
+
+@dataclass(frozen=True)
+class CenterCrop(Step):
+    """An odd margin is rounded down, as in TF-slim, or `to_even`, as in torchvision."""
+
+    size: Size
+    to_even: bool = False
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        sides, rounded = sides_of(self.size), round if self.to_even else math.floor
+        top, left = (rounded((n - side) / 2) for n, side in zip(frame.size, sides, strict=True))
+        return frame.cropped(top, left, *sides)
+
+
+@dataclass(frozen=True)
+class CentralFraction(Step):
+    """Keep about this share of each side."""
+
+    fraction: float = 0.875
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        height, width = frame.size
+        top, left = (int((n - n * self.fraction) / 2) for n in frame.size)
+        return frame.cropped(top, left, height - 2 * top, width - 2 * left)
+
+
+@dataclass(frozen=True)
+class RandomCrop(Step):
+    size: Size
+    random = True
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        sides = sides_of(self.size)
+        top, left = (_draw(rng, 0, n - side) for n, side in zip(frame.size, sides, strict=True))
+        return frame.cropped(top, left, *sides)
+
+
+@dataclass(frozen=True)
+class RandomFlip(Step):
+    """Mirror the result left to right. It acts after any resize."""
+
+    probability: float = 0.5
+    random = True
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        return Frame(*frame[:4], frame.flip != (rng.random() < self.probability))
+
+
+@dataclass(frozen=True)
+class RandomArea(Step):
+    """The crop of torchvision's RandomResizedCrop: uniform in area, log-uniform in aspect."""
+
+    area: tuple[float, float] = (0.08, 1.0)
+    aspect: tuple[float, float] = (3 / 4, 4 / 3)
+    random = True
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        height, width = frame.size
+        for _ in range(10):
+            area = height * width * _between(rng, self.area)
+            aspect = self.aspect[0] * (self.aspect[1] / self.aspect[0]) ** rng.random()
+            h, w = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+            if 0 < h <= height and 0 < w <= width:
+                return frame.cropped(_draw(rng, 0, height - h), _draw(rng, 0, width - w), h, w)
+        h, w = (
+            min(round(width / self.aspect[0]), height),
+            min(round(height * self.aspect[1]), width),
+        )
+        return frame.cropped((height - h) // 2, (width - w) // 2, h, w)
+
+
+@dataclass(frozen=True)
+class DistortedBox(Step):
+    """The crop of TensorFlow's sample_distorted_bounding_box, or the whole image if none is found.
+
+    It must cover `covered` of some object box; with no boxes, the image itself is the object.
+    """
+
+    area: tuple[float, float] = (0.05, 1.0)
+    aspect: tuple[float, float] = (0.75, 1.33)
+    covered: float = 0.1
+    attempts: int = 100
+    random = True
+
+    def _size(self, height: int, width: int, rng: Random) -> tuple[int, int] | None:
+        aspect = _between(rng, self.aspect)
+        least, most = self.area[0] * height * width, self.area[1] * height * width
+        tallest = round(math.sqrt(most / aspect))
+        if round(tallest * aspect) > width:
+            tallest = int((width + 0.5 - 1e-7) / aspect)
+        tallest = min(tallest, height)
+        h = _draw(rng, min(round(math.sqrt(least / aspect)), tallest), tallest)
+        h += round(h * aspect) * h < least
+        h -= round(h * aspect) * h > most
+        w = round(h * aspect)
+        return (h, w) if least <= h * w <= most and 0 < h <= height and 0 < w <= width else None
+
+    def __call__(self, frame: Frame, rng: Random) -> Frame:
+        height, width = frame.size
+        objects = [
+            (int(top * height), int(left * width), int(bottom * height), int(right * width))
+            for top, left, bottom, right in frame.boxes or [(0, 0, 1, 1)]
+        ]
+        for _ in range(self.attempts):
+            if not (size := self._size(height, width, rng)):
+                continue
+            h, w = size
+            # TensorFlow never draws the last offset that would fit.
+            y, x = _draw(rng, 0, max(height - h - 1, 0)), _draw(rng, 0, max(width - w - 1, 0))
+            for top, left, bottom, right in objects:
+                shared = max(min(bottom, y + h) - max(top, y), 0) * max(
+                    min(right, x + w) - max(left, x), 0
+                )
+                if (
+                    shared >= self.covered * (bottom - top) * (right - left)
+                    and bottom > top
+                    and right > left
+                ):
+                    return frame.cropped(y, x, h, w)
+        return frame
