@@ -11,7 +11,7 @@ import numba
 
 from benchmarks import report
 from benchmarks.job import FULL_SIZE
-from benchmarks.jobs import JOBS, cuda
+from benchmarks.jobs import JOBS, cuda, files
 from benchmarks.timing import event_clock, measure, wall_clock
 from fastnorm.backend import describe_gpu
 
@@ -49,6 +49,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("-k", metavar="TEXT", default="", help="only jobs whose name has this")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--files", action="store_true", help="files, Dask and peak memory; needs 40 GB"
+    )
     parser.add_argument("--mib", type=float, help="size of each input (256, or 4096 on a GPU)")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args(arguments)
@@ -56,10 +59,12 @@ def main(arguments: list[str] | None = None) -> None:
     if on_gpu and describe_gpu().startswith("none"):
         parser.error(f"GPU: {describe_gpu()}")
     jobs, size, clock = (
-        (cuda.JOBS, cuda.FULL_SIZE, event_clock)
+        (cuda.JOBS, cuda, files.FULL_SIZE, event_clock)
         if on_gpu
         else (JOBS.values(), FULL_SIZE, wall_clock)
     )
+    if options.files:
+        jobs, size = files.JOBS, files.FULL_SIZE
     size = int(options.mib * 2**20) if options.mib else size
     setting = _setting(describe_gpu() if on_gpu else _processor())
 
@@ -76,8 +81,12 @@ def main(arguments: list[str] | None = None) -> None:
         print("\nThe docs are rewritten only by a full run with every peer installed.")
         return
     figures = f"{setting}\n\n{report.tables(results)}"
-    report.rewrite(ROOT / "docs/performance.md", options.device, figures)
-    if not on_gpu:
+    if options.files:
+        print("\n" + (memory := files.memory_table([2, 20])))
+        figures += f"\n\n{memory}"
+    section = "files" if options.files else options.device
+    report.rewrite(ROOT / "docs/performance.md", section, figures)
+    if section == "cpu":
         report.rewrite(ROOT / "README.md", "cpu", report.headlines(results))
         report.chart(results, ROOT / "docs/speed.png")
     print("\nRewrote the figures in the docs.")

@@ -45,6 +45,7 @@ class Job:
     slack: float | None = None  # the target: at most this many times the limit
     for_reference: tuple[str, ...] = ()  # peers that are shown but are not part of the target
     threads: int | None = None  # for all contenders, if not all the machine has
+    settle: float = 0.02  # seconds for the previous contender's threads to stop spinning
     tolerance: float = 1e-3  # a peer further than this from our answer is wrong
     # Reduces each contender's result to comparable numbers, outside the timing.
     answer: Callable[[Any], Any] = field(default=lambda result: result)

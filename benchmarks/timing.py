@@ -96,7 +96,7 @@ def _race(result: Result, calls: dict[str, Call], rounds: int, clock: Clock) -> 
         for name, call in calls.items():
             estimate = samples[name][-1]
             if estimate < _SLOW:
-                time.sleep(0.02)  # let the previous contender's threads stop spinning
+                time.sleep(result.job.settle)
                 call()
             elif turn % 3:
                 continue

@@ -22,6 +22,7 @@ _HOMES = {
     "load": "loading",
     "quantiles": "ranks",
     "rescale": "oneshot",
+    "source": "stored",
     "standardize": "oneshot",
     "stats": "statistics",
     "unit_norm": "oneshot",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from fastnorm.ranks import quantiles as quantiles
     from fastnorm.statistics import Stats as Stats
     from fastnorm.statistics import stats as stats
+    from fastnorm.stored import source as source
     from fastnorm.transform import Transform as Transform
 else:
 

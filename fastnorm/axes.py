@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +14,35 @@ AxisLike: TypeAlias = int | Sequence[int] | None
 Axes: TypeAlias = Ints | None
 # The shape of fitted data, with None for each reduced axis. Empty if `axis` was None.
 Pattern: TypeAlias = tuple[int | None, ...]
+Names: TypeAlias = tuple[str, ...] | None
+
+
+class _Named(tuple[int | None, ...]):
+    """A pattern whose features have names, which thus go wherever it goes."""
+
+    names: Names
+
+
+def named(pattern: Pattern, names: Names) -> Pattern:
+    if not names or feature_shape(pattern) != (len(names),):
+        return tuple(pattern)
+    result = _Named(pattern)
+    result.names = names
+    return result
+
+
+def names_of(pattern: Pattern | None) -> Names:
+    return getattr(pattern, "names", None)
+
+
+def component_names(count: int) -> tuple[str, ...]:
+    return tuple(f"component_{i + 1}" for i in range(count))
+
+
+def result_names(used: Iterable[str], target: Pattern, width: int) -> tuple[str, ...]:
+    """The names of the `width` columns that a transform makes of the `used` ones."""
+    names = tuple(used)
+    return names_of(target) or (names if len(names) == width else component_names(width))
 
 
 def as_axes(axis: AxisLike) -> Axes:
@@ -77,12 +106,28 @@ def reduced_axes(shape: Ints, pattern: Pattern, argument: str, *, batches: bool 
     return tuple(axis for axis, size in enumerate(expected) if size is None)
 
 
-def feature_label(index: Sequence[int]) -> str:
+def result_shape(shape: Ints, axes: Ints, target: Pattern) -> tuple[Ints, Ints]:
+    """The result's shape and reduced axes, for input with these."""
+    sizes = [shape[axis] for axis in axes]
+    pattern = list(target)
+    if len(sizes) < pattern.count(None):
+        pattern.remove(None)
+    pattern[:0] = [None] * (len(sizes) - pattern.count(None))
+    remaining = iter(sizes)
+    result = tuple(next(remaining) if size is None else size for size in pattern)
+    return result, tuple(axis for axis, size in enumerate(pattern) if size is None)
+
+
+def feature_label(index: Sequence[int], names: Names = None) -> str:
     """How a message names the feature at an index into the kept axes."""
+    if names:
+        return f"feature {names[index[0]]!r}"
     if not index:
         return "the data"
     return f"feature {index[0] if len(index) == 1 else tuple(index)}"
 
 
 def label_of(pattern: Pattern, flat_index: int) -> str:
-    return feature_label([int(i) for i in np.unravel_index(flat_index, feature_shape(pattern))])
+    return feature_label(
+        [int(i) for i in np.unravel_index(flat_index, feature_shape(pattern))], names_of(pattern)
+    )

@@ -12,10 +12,12 @@ from fastnorm import cpu
 from fastnorm.containers import Array
 from fastnorm.cpu import products as cpu_products
 from fastnorm.cpu import resample as cpu_resample
+from fastnorm.cpu import threads
 from fastnorm.device_arrays import DeviceArray
 
 # Summaries and the last few candidates for a quantile always live on the host.
 merge_into, select = cpu.merge_into, cpu.select
+on_one_thread = threads.on_one_thread
 
 
 @functools.cache

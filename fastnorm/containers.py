@@ -3,6 +3,7 @@
 No library is imported here. Whoever passes one of its arrays has imported it already.
 """
 
+import os
 import sys
 from typing import Any, NamedTuple, TypeAlias
 
@@ -47,7 +48,10 @@ class Container:
         except ValueError as error:
             raise ValueError(f"{argument} is not a rectangular array: {error}") from None
         if values.dtype.kind in "OUS" and values.ndim == 0:
-            raise TypeError(f"{argument} must be an array of numbers, not {type(data).__name__}")
+            hint = "; to transform a file, use apply" * isinstance(data, str | os.PathLike)
+            raise TypeError(
+                f"{argument} must be an array of numbers, not {type(data).__name__}{hint}"
+            )
         return values
 
     def mask(self, data: Data) -> Array | None:

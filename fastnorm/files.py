@@ -1,4 +1,4 @@
-"""Writing a file so that it appears complete or not at all."""
+"""Writing a file so that it appears complete or not at all, and naming one that cannot be read."""
 
 import contextlib
 import os
@@ -11,19 +11,54 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Open a temporary file that takes the place of `path` if the block succeeds."""
+def blaming(path: object) -> Iterator[None]:
+    """Each format's library has its own errors, and few of them say which file."""
+    try:
+        yield
+    except (ImportError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise ValueError(f"cannot read {path}: {error}") from error
+
+
+def _flush(path: Path) -> None:
+    for each in path.rglob("*") if path.is_dir() else [path]:
+        if each.is_file():
+            with open(each, "r+b") as file:
+                os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def staging(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
+    """A temporary path for a file or folder, which replaces `path` if the block succeeds."""
     target = Path(path).resolve()  # write through a link, as `open` does
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
-    temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
+
+    def refuse_existing() -> None:
+        if not overwrite and target.exists():
+            raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
+
+    refuse_existing()
+    workshop = target.with_name(f".{os.urandom(8).hex()}.partial")
+    workshop.mkdir(0o700)
+    new, old = workshop / f"new{Path(path).suffix}", workshop / "old"
     try:
-        with open(temporary, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+        yield new
+        _flush(new)
+        refuse_existing()
+        if target.exists():
+            shutil.copymode(target, new)
+        if new.is_dir() and target.is_dir():  # a folder cannot be replaced in one step
+            target.rename(old)
+        os.replace(new, target)
     finally:
-        temporary.unlink(missing_ok=True)
+        if old.exists() and not target.exists():
+            old.rename(target)
+        shutil.rmtree(workshop)
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    with staging(path) as temporary, open(temporary, "xb") as file:
+        yield file

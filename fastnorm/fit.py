@@ -2,6 +2,7 @@
 
 `axis` names the axes that are reduced; a `Stats` brings its own. A range or deviation of zero is
 replaced by 1, a feature with no values gives NaN, and infinity is an error that names the feature.
+`columns` picks a table's columns.
 """
 
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ __all__ = [
     "standard",
     "whiten",
 ]
+Columns = Sequence[str] | None
 
 
 def standard(
@@ -42,6 +44,7 @@ def standard(
     scale: bool = True,
     ddof: float = 0,
     importance: ArrayLike | None = None,
+    columns: Columns = None,
 ) -> Scaling:
     """The z-score, (x - mean) / std, with either step optional.
 
@@ -53,7 +56,7 @@ def standard(
     ddof = non_negative(ddof, "ddof")
     if importance is not None and not scale:
         raise ValueError("importance sets each feature's deviation, so it needs scale=True")
-    train = training("standard", data, axis)
+    train = training("standard", data, axis, columns)
     m, wanted = (
         train.moments,
         train.per_feature(1 if importance is None else importance, "importance"),
@@ -70,7 +73,12 @@ def standard(
 
 
 def minmax(
-    data: Data, axis: AxisLike = 0, *, to: Sequence[float] = (0, 1), clip: bool = False
+    data: Data,
+    axis: AxisLike = 0,
+    *,
+    to: Sequence[float] = (0, 1),
+    clip: bool = False,
+    columns: Columns = None,
 ) -> Scaling:
     """Send each feature's minimum and maximum exactly to the ends of `to`.
 
@@ -80,30 +88,30 @@ def minmax(
     array([-1. ,  0.5,  2. ])
     """
     ends = interval(to, "to")
-    train = training("minmax", data, axis)
+    train = training("minmax", data, axis, columns)
     family = "clipped_interval" if clip else "interval"
     with np.errstate(all="ignore"):
         return train.transform(*rules.minmax(train.moments, ends), family, ends)
 
 
-def maxabs(data: Data, axis: AxisLike = 0) -> Scaling:
+def maxabs(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     """x / max(abs(x)), which keeps zeros and signs.
 
     >>> maxabs([-4.0, 2.0])([-4.0, 1.0])
     array([-1.  ,  0.25])
     """
-    train = training("maxabs", data, axis)
+    train = training("maxabs", data, axis, columns)
     peak = np.maximum(-train.moments.low, train.moments.high)
     return train.transform(0, np.where(peak > 0, peak, 1), "ratio")
 
 
-def max_ratio(data: Data, axis: AxisLike = 0) -> Scaling:
+def max_ratio(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     """x / max(x). A feature whose maximum is not positive is refused.
 
     >>> max_ratio([-8.0, 4.0])([-8.0, 1.0])
     array([-2.  ,  0.25])
     """
-    train = training("max_ratio", data, axis)
+    train = training("max_ratio", data, axis, columns)
     m = train.moments
     train.refuse(
         (m.weight > 0) & (m.high <= 0), "has the maximum {:g}, which is not positive", m.high
@@ -111,13 +119,13 @@ def max_ratio(data: Data, axis: AxisLike = 0) -> Scaling:
     return train.transform(0, m.high, "ratio")
 
 
-def mean_range(data: Data, axis: AxisLike = 0) -> Scaling:
+def mean_range(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     """(x - mean) / (max - min).
 
     >>> mean_range([0.0, 1.0, 5.0])([2.0, 3.0])
     array([0. , 0.2])
     """
-    train = training("mean_range", data, axis)
+    train = training("mean_range", data, axis, columns)
     m = train.moments
     with np.errstate(all="ignore"):
         return train.transform(mean_of(m), rules.extent(m.low, m.high))
@@ -130,6 +138,7 @@ def robust(
     q: Sequence[float] = (0.25, 0.75),
     center: bool = True,
     scale: bool = True,
+    columns: Columns = None,
 ) -> Scaling:
     """(x - median) / (the range between the quantiles `q`), all exact.
 
@@ -139,53 +148,55 @@ def robust(
     array([0. , 0.5])
     """
     levels = probabilities([*interval(q, "q"), 0.5], "q")
-    train, (low, high, median) = training_quantiles("robust", data, axis, levels)
+    train, (low, high, median) = training_quantiles("robust", data, axis, columns, levels)
     with np.errstate(all="ignore"):
         return train.transform(median if center else 0, rules.extent(low, high) if scale else 1)
 
 
-def log(data: Data, axis: AxisLike = 0) -> Scaling:
+def log(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     """log10(x) / log10(max). Training values must be at least 1, and later ones positive.
 
     >>> log([1.0, 100.0])([0.1, 10.0]).round(12)
     array([-0.5,  0.5])
     """
-    train = training("log", data, axis)
+    train = training("log", data, axis, columns)
     m = train.moments
     train.refuse(m.low < 1, "has the value {:g}, which is under 1", m.low)
     return train.transform(0, np.log10(np.where(rules.is_constant(1, m.high), 10, m.high)), "log")
 
 
-def atan(data: Data, axis: AxisLike = 0, *, standardize: bool = False) -> Scaling:
+def atan(
+    data: Data, axis: AxisLike = 0, *, standardize: bool = False, columns: Columns = None
+) -> Scaling:
     """(2 / pi) * atan(x), or the same of the z-score: any value goes between -1 and 1.
 
     >>> atan([0.0])([-1.0, 0.0, np.inf])
     array([-0.5,  0. ,  1. ])
     """
-    train = training("atan", data, axis)
+    train = training("atan", data, axis, columns)
     with np.errstate(all="ignore"):
         center, scale = rules.standard(train.moments, ()) if standardize else (0, 1)
         return train.transform(center, scale, "atan")
 
 
-def fuzzy(data: Data, axis: AxisLike = 0) -> Scaling:
+def fuzzy(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     """Half a sine wave from 0 at the minimum to 1 at the maximum, and flat beyond them.
 
     >>> fuzzy([0.0, 6.0])([-1.0, 2.0, 3.0, 9.0]).round(12)
     array([0.  , 0.25, 0.5 , 1.  ])
     """
-    train = training("fuzzy", data, axis)
+    train = training("fuzzy", data, axis, columns)
     with np.errstate(all="ignore"):
         return train.transform(*rules.minmax(train.moments, ()), "fuzzy")
 
 
-def half_normal(data: Data, axis: AxisLike = 0) -> Scaling:
+def half_normal(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     """0 up to the minimum, then 1 - exp(-(x - min)**2 / (2 * m)), m being that square's mean.
 
     >>> half_normal([0.0, 2.0])([-1.0, 2.0]).round(4)
     array([0.    , 0.6321])
     """
-    train = training("half_normal", data, axis)
+    train = training("half_normal", data, axis, columns)
     m = train.moments
     with np.errstate(all="ignore"):
         spread = np.hypot(np.sqrt(variance_of(m, 0)), (m.mean - m.low) + m.residue)
@@ -200,6 +211,7 @@ def piecewise(
     q: Sequence[float] = (0, 0.25, 0.75, 1),
     at: ArrayLike | None = None,
     to: Sequence[float] | None = None,
+    columns: Columns = None,
 ) -> Scaling:
     """A polyline from the quantiles `q`, or the values `at`, to `to`; flat beyond its ends.
 
@@ -217,9 +229,9 @@ def piecewise(
             f"there are {len(given)} knots, so to needs as many values, not {len(targets)}"
         )
     if at is None:
-        train, knots = training_quantiles("piecewise", data, axis, levels)
+        train, knots = training_quantiles("piecewise", data, axis, columns, levels)
     else:
-        train = training("piecewise", data, axis)
+        train = training("piecewise", data, axis, columns)
         knots = np.array([train.per_feature(knot, "each knot in at") for knot in given])
         if not (np.isfinite(knots).all() and (knots[1:] >= knots[:-1]).all()):
             raise ValueError("at must be finite and must not decrease")

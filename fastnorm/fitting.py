@@ -1,5 +1,6 @@
 """What every scaler does around its own few lines: get the moments, and check the result."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,15 +62,19 @@ class Training(NamedTuple):
         return Scaling(self.method, self.pattern, family, parameters, constants)
 
 
-def training(method: str, data: Data | Stats, axis: AxisLike) -> Training:
-    summary = data if isinstance(data, Stats) else stats(data, axis)
+def training(
+    method: str, data: Data | Stats, axis: AxisLike, columns: Sequence[str] | None = None
+) -> Training:
+    if isinstance(data, Stats) and columns is not None:
+        raise ValueError("columns must be chosen when the statistics are taken, or by select")
+    summary = data if isinstance(data, Stats) else stats(data, axis, columns=columns)
     if as_axes(axis) != (0,) and not summary._reduces(as_axes(axis)):
         raise ValueError(f"axis is {axis}, but the statistics were taken over {summary.axis}")
     return Training(method, *summary._state()).checked()
 
 
 def training_quantiles(
-    method: str, data: Data, axis: AxisLike, q: Floats
+    method: str, data: Data, axis: AxisLike, columns: Sequence[str] | None, q: Floats
 ) -> tuple[Training, Floats]:
-    pattern, moments, values = quantiles_and_moments(data, q, as_axes(axis))
+    pattern, moments, values = quantiles_and_moments(data, q, as_axes(axis), columns)
     return Training(method, pattern, moments).checked(), values

@@ -4,16 +4,17 @@ import contextlib
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastnorm import backend, fit
+from fastnorm import backend, clusters, fit
 from fastnorm.arguments import interval
 from fastnorm.arrays import prepare_output, unwrap
-from fastnorm.axes import AxisLike, as_axes, pattern_of, reduced_axes
+from fastnorm.axes import Axes, AxisLike, as_axes, pattern_of, reduced_axes
 from fastnorm.containers import Data
-from fastnorm.fitting import Training
+from fastnorm.fitting import Training, training
 from fastnorm.formulas import curves, rules
 from fastnorm.formulas.moments import Moments, magnitude
 from fastnorm.jobs import FaultError, Mapping, Scaler, UnusableFeatureError
@@ -30,6 +31,8 @@ _NORMS = {
 def _fit_and_apply(
     scaler: Scaler, data: Data, axis: AxisLike, out: Data | None, dtype: DTypeLike | None
 ) -> Data:
+    if type(data) is not np.ndarray and clusters.is_dask(data):
+        return _lazily(scaler, data, as_axes(axis), out, dtype)
     x, mask = unwrap(data, "x")
     pattern = pattern_of(x.shape, as_axes(axis))
     axes, engine = reduced_axes(x.shape, pattern, "x"), backend.choose(x, None)
@@ -55,6 +58,18 @@ def _fit_and_apply(
     except FaultError as fault:
         raise explain_fault(fault, x, target, axes, out is not None) from None
     return result
+
+
+def _lazily(scaler: Scaler, data: Data, axes: Axes, out: Data | None, dtype: Any) -> Data:
+    """Slices within a block need no fit beforehand. Across the blocks, fit now and apply lazily."""
+    if scaler.lens is magnitude or (axes is not None and not {0, -data.ndim} & set(axes)):
+        each = functools.partial(_fit_and_apply, scaler, axis=axes, out=None, dtype=dtype)
+        return clusters.by_slices(each, data, axes, out)
+    train = training(scaler.name, data, axes)
+    with np.errstate(all="ignore"):
+        center, scale = scaler.rule(train.moments, scaler.constants)
+    t = train.transform(center, scale, scaler.curve.__name__, scaler.constants)
+    return t(data, out=out, dtype=dtype)
 
 
 def standardize(

@@ -1,13 +1,13 @@
 """Exact quantiles of any source that can be read more than once."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnorm import backend, narrowing
+from fastnorm import backend, clusters, narrowing, stored
 from fastnorm.arguments import probabilities
 from fastnorm.arrays import unwrap
 from fastnorm.axes import Axes, AxisLike, Pattern, as_axes, feature_shape, pattern_of, reduced_axes
@@ -62,7 +62,9 @@ def _of_array(
     return pattern, table, values
 
 
-def quantiles_and_moments(data: Data, q: Floats, axis: Axes) -> tuple[Pattern, Moments, Floats]:
+def quantiles_and_moments(
+    data: Data, q: Floats, axis: Axes, columns: Sequence[str] | None
+) -> tuple[Pattern, Moments, Floats]:
     """The data's pattern, its moments, and its quantiles as (len(q), features)."""
     if isinstance(data, Stats):
         raise TypeError("quantiles need the data itself, which a Stats does not keep")
@@ -71,12 +73,20 @@ def quantiles_and_moments(data: Data, q: Floats, axis: Axes) -> tuple[Pattern, M
             "quantiles read the data several times, and an iterator can be read only once; pass an "
             "array, a memory map, a list of chunks, or an object whose __iter__ starts again"
         )
-    if not is_chunked(data):
+    data = (
+        clusters.Blocks(data, axis, columns)
+        if clusters.is_dask(data)
+        else stored.opened(data, axis, columns)
+    )
+    if not is_chunked(data) and not isinstance(data, clusters.Blocks):
         pattern, table, values = _of_array(*unwrap(data, "data"), q, axis)
         return pattern, Moments(*table.reshape(len(table), -1)), values.reshape(len(q), -1)
     pattern, m = stats(data, axis)._state()
 
     def read() -> Iterator[Any]:
+        if isinstance(data, clusters.Blocks):
+            yield data, None, None, data.axes
+            return
         for x, mask in (unwrap(chunk, "data") for chunk in data):
             if x.size:
                 yield backend.choose(x, None), x, mask, reduced_axes(x.shape, pattern, "data")
@@ -86,7 +96,9 @@ def quantiles_and_moments(data: Data, q: Floats, axis: Axes) -> tuple[Pattern, M
     return pattern, m, _interpolate(read, m, q, narrowing.MAX_CANDIDATES)
 
 
-def quantiles(data: Data, q: ArrayLike, axis: AxisLike = 0) -> Floats:
+def quantiles(
+    data: Data, q: ArrayLike, axis: AxisLike = 0, *, columns: Sequence[str] | None = None
+) -> Floats:
     """Exact quantiles that skip NaN, with the shape and values of `np.nanquantile`, in float64.
 
     The data is neither sorted nor copied but read a few times, so it cannot be an iterator.
@@ -96,5 +108,5 @@ def quantiles(data: Data, q: ArrayLike, axis: AxisLike = 0) -> Floats:
            [ 3., 25.]])
     """
     levels = probabilities(q, "q")
-    pattern, _, values = quantiles_and_moments(data, levels.ravel(), as_axes(axis))
+    pattern, _, values = quantiles_and_moments(data, levels.ravel(), as_axes(axis), columns)
     return values.reshape(levels.shape + feature_shape(pattern))[()]

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnorm import backend, storage
+from fastnorm import backend, clusters, storage
 from fastnorm.arrays import prepare_output, unwrap
 from fastnorm.axes import (
+    Names,
     Pattern,
     describe,
     feature_count,
     feature_label,
     feature_shape,
+    named,
     reduced_axes,
 )
 from fastnorm.containers import Array, Data
@@ -82,7 +84,7 @@ class Scaling(Transform):
         return self._named_parameters()[name]
 
     def select(self, features: int | slice | ArrayLike) -> "Scaling":
-        """The transform for some features: an index, a list of them, a slice or a boolean mask.
+        """The transform for some features: an index or name, a list of them, a slice or a mask.
 
         A single index drops the feature axis, so the result takes a plain column, such as a
         predicted target.
@@ -95,6 +97,11 @@ class Scaling(Transform):
         if len(shape) != 1:
             raise ValueError(f"select needs features along one axis, but these have shape {shape}")
         picks = features if isinstance(features, slice) else np.asarray(features)
+        names = np.array(self.names or ())
+        if isinstance(picks, np.ndarray) and picks.dtype.kind == "U":
+            if not np.isin(picks, names).all():
+                raise ValueError(f"features must be among the names {self.names}, not {features!r}")
+            picks = (picks[..., None] == names).argmax(axis=-1)
         try:
             chosen = np.arange(shape[0])[picks]
         except IndexError as error:
@@ -103,6 +110,7 @@ class Scaling(Transform):
             raise ValueError(f"features must be flat, not of shape {chosen.shape}")
         axis = self._pattern.index(shape[0])
         pattern = (*self._pattern[:axis], *chosen.shape, *self._pattern[axis + 1 :])
+        pattern = named(pattern, self.names and tuple(names[chosen].ravel().tolist()))
         return Scaling(
             self.method, pattern, self._family, self._parameters[:, chosen], self._constants
         )
@@ -119,6 +127,8 @@ class Scaling(Transform):
             run, result_type, axes = shortcut
             x = data
             result = target = np.empty_like(data, result_type)
+        elif clusters.is_dask(data):
+            return self._lazily(mapping, data, out, dtype, device)
         else:
             x, mask = unwrap(data, "x")
             axes = reduced_axes(x.shape, self._pattern, "x", batches=True)
@@ -132,7 +142,9 @@ class Scaling(Transform):
         try:
             run(x, mask, target)
         except FaultError as fault:
-            raise explain_fault(fault, x, target, axes, out is not None, mapping.domain) from None
+            raise explain_fault(
+                fault, x, target, axes, out is not None, mapping.domain, self.names
+            ) from None
         return result
 
     def __repr__(self) -> str:
@@ -150,7 +162,7 @@ class Scaling(Transform):
         return storage.members_of(
             "transform",
             method=self.method,
-            shape=storage.encode_pattern(self._pattern),
+            **storage.encode_pattern(self._pattern),
             curve=self._family,
             parameters=self._parameters,
             constants=np.array(self._constants, np.float64),
@@ -172,9 +184,15 @@ class Scaling(Transform):
 
 
 def explain_fault(
-    fault: FaultError, x: Array, out: Array, axes: Ints, given: bool, domain: Domain | None = None
+    fault: FaultError,
+    x: Array,
+    out: Array,
+    axes: Ints,
+    given: bool,
+    domain: Domain | None = None,
+    names: Names = None,
 ) -> ValueError:
-    feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes])
+    feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes], names)
     element = part_of(x, (*(slice(i, i + 1) for i in fault.index), ...))
     value = Moments(*backend.choose(x, None).moments(element, None, None, ())).low.item()
     message = f"the value {value:.9g} at index {fault.index}, in {feature}, "

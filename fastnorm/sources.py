@@ -27,14 +27,16 @@ def is_chunked(data: Data) -> bool:
     return isinstance(data, Iterable) and not isinstance(data, _NOT_CHUNKS)
 
 
-def _with_progress(chunks: Iterable[Data], progress: bool | None) -> Iterable[Data]:
+def with_progress(
+    chunks: Iterable[Data], progress: bool | None, total: int | None = None, unit: str = "chunk"
+) -> Iterable[Data]:
     if progress is False:
         return chunks
     from tqdm import tqdm
 
     # By default the bar shows only on a terminal, and only once the work has proved long.
     hidden, delay = (False, 0) if progress else (None, 2)
-    return tqdm(chunks, unit="chunk", disable=hidden, delay=delay, leave=bool(progress))
+    return tqdm(chunks, total=total, unit=unit, disable=hidden, delay=delay, leave=bool(progress))
 
 
 def _slices(chunks: Iterable[Data], weights: Data, axes: Axes) -> Iterator[tuple[Data, Data]]:
@@ -64,7 +66,7 @@ def weighted_chunks(
 ) -> Iterable[tuple[Data, Data | None]]:
     if not is_chunked(data):
         return [(data, weights)]
-    chunks = _with_progress(data, progress)
+    chunks = with_progress(data, progress)
     if weights is None:
         return ((chunk, None) for chunk in chunks)
     return _pairs(chunks, weights) if is_chunked(weights) else _slices(chunks, weights, axes)

@@ -1,23 +1,28 @@
 """`Stats`: the small, mergeable summary that one pass makes of any data."""
 
+import functools
 import threading
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm import backend, covariance, storage
+from fastnorm import backend, clusters, covariance, storage, stored
 from fastnorm.arguments import non_negative
 from fastnorm.arrays import unwrap
 from fastnorm.axes import (
     Axes,
     AxisLike,
+    Names,
     Pattern,
     as_axes,
     describe,
     feature_count,
     feature_shape,
     label_of,
+    named,
+    names_of,
     pattern_of,
     reduced_axes,
 )
@@ -59,6 +64,11 @@ class Stats:
         """The reduced axes, or None for all of them."""
         return self._axes
 
+    @property
+    def names(self) -> Names:
+        """The features' names, if they came from a table."""
+        return names_of(self._pattern)
+
     def update(
         self, chunk: Data, weights: Data | None = None, *, device: str | None = None
     ) -> Self:
@@ -66,6 +76,10 @@ class Stats:
 
         `weights` are frequencies: a weight of 2 counts a sample twice, and 0 leaves it out.
         """
+        if type(chunk) is not np.ndarray and (stored.is_stored(chunk) or clusters.is_dask(chunk)):
+            axes, cov, columns = self._axes, self._cov, self.names
+            self._take(stats(chunk, axes, weights=weights, cov=cov, columns=columns, device=device))
+            return self
         x, mask = unwrap(chunk, "data")
         engine = backend.choose(x, device)
         if self._table is not None and not x.size:
@@ -113,11 +127,27 @@ class Stats:
         if self._cov != other._cov:
             raise ValueError("cannot merge statistics with and without cov=True")
         total = Stats(self._axes, cov=self._cov)
-        for part in self, other:
-            if part._pattern is not None:
-                table = None if part._table is None else part._table.copy()
-                total._absorb(part._pattern, table, part._scatter, part._weighted)
+        total._take(self)
+        total._take(other)
         return total
+
+    def _take(self, other: "Stats") -> None:
+        """Merge in other statistics, matching features by name if both have names."""
+        pattern, table, scatter = other._pattern, other._table, other._scatter
+        if pattern is None:
+            return
+        names = self.names or other.names
+        if names and other.names and names != other.names:
+            if set(names) != set(other.names):
+                raise ValueError(
+                    f"cannot merge statistics of the columns {names} and {other.names}"
+                )
+            order = list(map(other.names.index, names))
+            table = None if table is None else table[:, order]
+            scatter = scatter and scatter._replace(matrix=scatter.matrix[np.ix_(order, order)])
+        self._absorb(
+            named(pattern, names), None if table is None else table.copy(), scatter, other._weighted
+        )
 
     def _reduces(self, axes: Axes) -> bool:
         """Whether `axes` are the reduced ones, however they are spelt."""
@@ -220,7 +250,7 @@ class Stats:
             return storage.members_of(
                 "stats",
                 axis=None if self._axes is None else np.array(self._axes, np.int64),
-                shape=None if self._pattern is None else storage.encode_pattern(self._pattern),
+                **storage.encode_pattern(self._pattern),
                 weighted=self._weighted,
                 cov=self._cov or None,
                 scatter=self._scatter and self._scatter.matrix,
@@ -254,13 +284,15 @@ def stats(
     *,
     weights: Data | None = None,
     cov: bool = False,
+    columns: Sequence[str] | None = None,
     device: str | None = None,
     progress: bool | None = None,
 ) -> Stats:
-    """Summarise an array, a memory map or an iterable of chunks in one pass.
+    """Summarise an array, an iterable of chunks, files or a Dask collection in one pass.
 
     `weights` are frequencies. They have the shape of the reduced axes or of the first of them,
     or broadcast to the data; for chunks, pass one array for all or an iterable with one for each.
+    `columns` picks a table's columns, which by default are its numeric ones.
     `cov` adds the covariance between features, which needs one weight for each whole sample.
     Data on a GPU is read there; `device="cuda"` streams host data through one.
     `progress` shows or hides a bar over the chunks; by default long work shows it on a terminal.
@@ -269,6 +301,20 @@ def stats(
     array([ 1., 10.])
     """
     total = Stats(axis, cov=cov)
-    for chunk, chunk_weights in weighted_chunks(data, weights, total.axis, progress):
-        total.update(chunk, chunk_weights, device=device)
+    if clusters.is_dask(data):
+        data = clusters.Blocks(data, total.axis, columns)
+    if isinstance(data, clusters.Blocks):
+        total = data.summarize(functools.partial(_of_block, total.axis, cov, device), weights)
+    else:
+        data = stored.opened(data, total.axis, columns)
+        for chunk, chunk_weights in weighted_chunks(data, weights, total.axis, progress):
+            total.update(chunk, chunk_weights, device=device)
+    if total._pattern and isinstance(data, stored.Source | clusters.Blocks):
+        total._pattern = named(total._pattern, data.names)
     return total
+
+
+def _of_block(
+    axes: Axes, cov: bool, device: str | None, block: Data, weights: Data | None
+) -> Stats:
+    return Stats(axes, cov=cov).update(block, weights, device=device)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.axes import Pattern
+from fastnorm.axes import Pattern, feature_shape, named, names_of
 from fastnorm.dtypes import Floats
 from fastnorm.files import PathLike, replacing
 
@@ -26,8 +26,11 @@ def members_of(kind: str, **members: Any) -> Members:
     return {"format": "fastnorm", "version": VERSION, "kind": kind, **present}
 
 
-def encode_pattern(pattern: Pattern) -> NDArray[np.int64]:
-    return np.array([-1 if size is None else size for size in pattern], np.int64)
+def encode_pattern(pattern: Pattern | None) -> Members:
+    if pattern is None:
+        return {}
+    shape = np.array([-1 if size is None else size for size in pattern], np.int64)
+    return {"shape": shape, "names": names_of(pattern)}
 
 
 def write(path: PathLike, members: Members) -> None:
@@ -96,10 +99,17 @@ class Saved:
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self._take(name, "i", 1).tolist())
 
-    def pattern(self, name: str = "shape") -> Pattern:
-        sizes = self.integers(name)
-        self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, f"{name!r} is not a shape")
-        return tuple(None if size == -1 else size for size in sizes)
+    def pattern(self) -> Pattern:
+        sizes = self.integers("shape")
+        self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, "'shape' is not a shape")
+        pattern = tuple(None if size == -1 else size for size in sizes)
+        if "names" not in self:
+            return pattern
+        names = tuple(self._take("names", "U", 1).tolist())
+        self.require(
+            feature_shape(pattern) == (len(set(names)),) == (len(names),), "'names' do not fit"
+        )
+        return named(pattern, names)
 
     def table(self, name: str, rows: int | None, columns: int) -> Floats:
         table = self._take(name, "f", 2)

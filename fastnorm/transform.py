@@ -1,13 +1,15 @@
 """`Transform`: what every fitted transform offers."""
 
 import abc
+import functools
 from typing import Any, NoReturn
 
 from numpy.typing import DTypeLike
 
-from fastnorm import storage
-from fastnorm.axes import Axes, Pattern, axes_of
+from fastnorm import clusters, storage
+from fastnorm.axes import Axes, Names, Pattern, axes_of, names_of
 from fastnorm.containers import Data
+from fastnorm.conveying import convey
 from fastnorm.files import PathLike
 
 
@@ -38,6 +40,11 @@ class Transform(abc.ABC):
         """The axes that were reduced in fitting, or None for all of them."""
         return axes_of(self._pattern)
 
+    @property
+    def names(self) -> Names:
+        """The features' names, if it was fitted to a table."""
+        return names_of(self._pattern)
+
     def __call__(
         self,
         x: Data,
@@ -63,6 +70,39 @@ class Transform(abc.ABC):
     ) -> Data:
         """Undo the transform, with the same options as calling it."""
         return self._apply(self._inverse, y, out, dtype, device)
+
+    def apply(
+        self,
+        source: Data,
+        destination: PathLike,
+        *,
+        inverse: bool = False,
+        overwrite: bool = False,
+        dtype: DTypeLike | None = None,
+        device: str | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        """Transform files into one file, in bounded memory. It appears only once it is complete.
+
+        A table's columns are matched by name, and those that were not fitted pass through.
+        """
+        function = functools.partial(self.inverse if inverse else self, dtype=dtype, device=device)
+        ends = self._ends(self._inverse if inverse else self._forward)
+        convey(function, ends, source, destination, overwrite, progress)
+
+    def _ends(self, direction: Any) -> tuple[Pattern, Pattern]:
+        """The patterns of a direction's input and result."""
+        return self._pattern, self._pattern
+
+    def _input_names(self, inverse: bool) -> Names:
+        return names_of(self._ends(self._inverse if inverse else self._forward)[0])
+
+    def _lazily(
+        self, direction: Any, data: Data, out: Data | None, dtype: Any, device: str | None
+    ) -> Data:
+        method = self if direction is self._forward else self.inverse
+        function = functools.partial(method, dtype=dtype, device=device)
+        return clusters.lazily(function, data, self._ends(direction), out)
 
     def save(self, path: PathLike) -> None:
         """Write an `.npz` file, atomically, that `fastnorm.load` reads."""

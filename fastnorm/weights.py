@@ -20,7 +20,7 @@ def _check_values(weights: Array, mask: Array | None) -> None:
         raise ValueError(f"weights must be finite and not negative, but one is {culprit}")
 
 
-def _aligned_shape(weights: Ints, shape: Ints, axes: Ints) -> Ints:
+def aligned_shape(weights: Ints, shape: Ints, axes: Ints) -> Ints:
     """The weights' shape with a 1 for each axis of the data that they do not vary along."""
     for covered in axes, axes[:1]:
         if weights == tuple(shape[axis] for axis in covered):
@@ -37,7 +37,7 @@ def _aligned_shape(weights: Ints, shape: Ints, axes: Ints) -> Ints:
 def broadcast_weights(weights: Data, x: Array, axes: Ints) -> Array:
     """A view of `weights` with the shape of `x`."""
     values, mask = unwrap(weights, "weights")
-    aligned = _aligned_shape(values.shape, x.shape, axes)
+    aligned = aligned_shape(values.shape, x.shape, axes)
     if values.size:
         _check_values(values, mask)
     if not isinstance(values, DeviceArray):

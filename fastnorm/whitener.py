@@ -4,15 +4,25 @@ Kessy, Lewin and Strimmer, "Optimal whitening and decorrelation", 2018, name the
 """
 
 import itertools
+from collections.abc import Sequence
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
-from fastnorm import backend, covariance, spectrum
+from fastnorm import backend, clusters, covariance, spectrum, stored
 from fastnorm.arguments import non_negative, require_memory
 from fastnorm.arrays import unwrap
-from fastnorm.axes import Axes, AxisLike, Pattern, as_axes, feature_shape, pattern_of, reduced_axes
+from fastnorm.axes import (
+    Axes,
+    AxisLike,
+    Pattern,
+    as_axes,
+    feature_shape,
+    named,
+    pattern_of,
+    reduced_axes,
+)
 from fastnorm.containers import Data
 from fastnorm.dtypes import Floats, resolution
 from fastnorm.fitting import Training, training
@@ -20,7 +30,7 @@ from fastnorm.formulas.moments import mean_of, variance_of
 from fastnorm.formulas.rules import is_constant
 from fastnorm.jobs import centering
 from fastnorm.layout import matrix_shape
-from fastnorm.sources import is_chunked
+from fastnorm.sources import is_chunked, with_progress
 from fastnorm.spectrum import Rounding, Spectrum
 from fastnorm.statistics import Stats, stats
 from fastnorm.whitening import METHODS, Dense, Thin, Whitening, reciprocal
@@ -44,14 +54,17 @@ def _require_squares(features: int) -> None:
 
 def _gather(data: Data, axis: Axes, thin: bool) -> Stats | FewSamples:
     """Hold the samples for as long as they take less room than their covariance would."""
-    chunks, summary = iter(data if is_chunked(data) else [data]), Stats(axis, cov=True)
+    chunks, summary = (
+        iter(with_progress(data, None) if is_chunked(data) else [data]),
+        Stats(axis, cov=True),
+    )
     held: list[FewSamples] = []
-    count = 0
+    count, names = 0, data.names if isinstance(data, stored.Source) else None
     for chunk in chunks:
         x, mask = unwrap(chunk, "data")
         if not x.size:
             continue
-        pattern = held[0].pattern if held else pattern_of(x.shape, axis)
+        pattern = held[0].pattern if held else named(pattern_of(x.shape, axis), names)
         axes = reduced_axes(x.shape, pattern, "data")
         samples, features = matrix_shape(x.shape, axes)
         count += samples
@@ -60,6 +73,7 @@ def _gather(data: Data, axis: Axes, thin: bool) -> Stats | FewSamples:
             for each in itertools.chain(map(_as_chunk, held), [chunk], chunks):
                 summary.update(each)
             assert summary._scatter
+            summary._pattern = pattern
             coarsest = max([summary._scatter.resolution, *(each.resolution for each in held)])
             summary._scatter = summary._scatter._replace(resolution=coarsest)
             return summary
@@ -160,6 +174,7 @@ def whiten(
     eps: float | str = 0.0,
     n_components: float | None = None,
     ddof: float = 0,
+    columns: Sequence[str] | None = None,
 ) -> Whitening:
     """Decorrelate the features, giving each principal direction the gain 1 / sqrt(variance + eps).
 
@@ -173,6 +188,9 @@ def whiten(
     """
     _check_options(method, eps, n_components)
     ddof = non_negative(ddof, "ddof")
+    if clusters.is_dask(data):
+        data, columns = stats(data, axis, cov=True, columns=columns), None
+    data = stored.opened(data, as_axes(axis), columns)
     source = data if isinstance(data, Stats) else _gather(data, as_axes(axis), method != "cholesky")
     train, std = _training(source, axis, ddof)
     with np.errstate(all="ignore"):

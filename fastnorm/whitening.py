@@ -4,14 +4,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnorm import backend, storage
+from fastnorm import backend, clusters, storage
 from fastnorm.arrays import prepare_output, unwrap
-from fastnorm.axes import Pattern, describe, feature_count, feature_shape, reduced_axes
+from fastnorm.axes import (
+    Pattern,
+    component_names,
+    describe,
+    feature_count,
+    feature_shape,
+    named,
+    names_of,
+    reduced_axes,
+    result_shape,
+)
 from fastnorm.containers import Data
 from fastnorm.dtypes import FLOAT64, Floats, dtype_name
 from fastnorm.formulas.curves import linear_inverse
 from fastnorm.jobs import FaultError, Mapping, Product, centering
-from fastnorm.layout import Ints
+from fastnorm.optional import need
 from fastnorm.transform import Transform
 
 METHODS = "pca", "zca", "pca-cor", "zca-cor", "cholesky"
@@ -73,23 +83,12 @@ class Direction(NamedTuple):
     target: Pattern
 
 
-def _result_shape(shape: Ints, axes: Ints, target: Pattern) -> tuple[Ints, Ints]:
-    """The result's shape and reduced axes, for input with these."""
-    sizes = [shape[axis] for axis in axes]
-    pattern = list(target)
-    if len(sizes) < pattern.count(None):
-        pattern.remove(None)
-    pattern[:0] = [None] * (len(sizes) - pattern.count(None))
-    remaining = iter(sizes)
-    result = tuple(next(remaining) if size is None else size for size in pattern)
-    return result, tuple(axis for axis, size in enumerate(pattern) if size is None)
-
-
 def _component_pattern(pattern: Pattern, components: int) -> Pattern:
     """The components take the place of the first feature axis, and the others go."""
     first = next((axis for axis, size in enumerate(pattern) if size is not None), None)
     kept = (axis for axis, size in enumerate(pattern) if size is None or axis == first)
-    return tuple(components if axis == first else None for axis in kept)
+    result = tuple(components if axis == first else None for axis in kept)
+    return named(result, names_of(pattern) and component_names(components))
 
 
 class Whitening(Transform):
@@ -138,9 +137,11 @@ class Whitening(Transform):
     def _apply(
         self, direction: Direction, data: Data, out: Data | None, dtype: Any, device: str | None
     ) -> Data:
+        if clusters.is_dask(data):
+            return self._lazily(direction, data, out, dtype, device)
         x, mask = unwrap(data, "x")
         axes = reduced_axes(x.shape, direction.source, "x", batches=True)
-        shape, out_axes = _result_shape(x.shape, axes, direction.target)
+        shape, out_axes = result_shape(x.shape, axes, direction.target)
         if mask is not None:  # a sample with any value missing has no result
             features = tuple(axis for axis in range(x.ndim) if axis not in axes)
             mask = mask.any(features).reshape(
@@ -159,16 +160,13 @@ class Whitening(Transform):
             ) from None
         return result
 
+    def _ends(self, direction: Direction) -> tuple[Pattern, Pattern]:
+        return direction.source, direction.target
+
     def plot_spectrum(self, ax: Any = None) -> Any:
         """Draw the resolved eigenvalues on a log axis, with `eps` marked, and return the Axes."""
         if ax is None:
-            try:
-                from matplotlib import pyplot
-            except ImportError as error:
-                raise ImportError(
-                    "plot_spectrum needs matplotlib, which is not installed"
-                ) from error
-            ax = pyplot.subplots()[1]
+            ax = need("matplotlib.pyplot", "plot_spectrum").subplots()[1]
         ax.semilogy(np.arange(1, self.rank + 1), self.eigenvalues[: self.rank], ".-", markersize=4)
         if self.eps:
             ax.axhline(self.eps, color="#c0392b", linestyle="--", label=f"eps = {self.eps:.3g}")
@@ -186,7 +184,7 @@ class Whitening(Transform):
         return storage.members_of(
             "whitening",
             method=self.method,
-            shape=storage.encode_pattern(self._pattern),
+            **storage.encode_pattern(self._pattern),
             mean=self._mean,
             scale=self._scale,
             eigenvalues=self.eigenvalues,

@@ -8,6 +8,8 @@ import numpy as np
 import fastnorm as fn
 from benchmarks.job import FULL_SIZE, Job
 
+BLAS_SPIN = 0.2  # OpenBLAS keeps its idle threads busy for about a tenth of a second
+
 
 class Correlated(NamedTuple):
     """Mixed features with a mean of 100, where uncentred float32 products fail."""
@@ -58,6 +60,7 @@ def fit(speedup, *inputs):
         lambda x: lambda: fn.fit.whiten(x, method="pca", ddof=1).eigenvalues,
         {"NumPy": numpy_fit, "scikit-learn": sklearn_fit},
         speedup=speedup,
+        settle=BLAS_SPIN,
     )
 
 
@@ -68,6 +71,7 @@ def apply(speedup, *inputs):
         lambda x: partial(fn.fit.whiten(x, method="pca", ddof=1), x),
         {"scikit-learn": sklearn_apply},
         speedup=speedup,
+        settle=BLAS_SPIN,
         tolerance=1e-2,
     )
 

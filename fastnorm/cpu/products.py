@@ -15,7 +15,7 @@ from fastnorm.cpu.kernel import compiled
 from fastnorm.cpu.panels import PanelType, Spacing
 from fastnorm.cpu.scalars import INTEGERS
 from fastnorm.cpu.tables import aligned, table_type
-from fastnorm.cpu.threads import leaving_cores_to_blas
+from fastnorm.cpu.threads import on_one_thread
 from fastnorm.dtypes import FLOAT32, FLOAT64, DType, Floats, overflow_limit
 from fastnorm.formulas.moments import Moments, value_near_mean
 from fastnorm.jobs import (
@@ -115,7 +115,7 @@ def _blas_gram(
     features = mapping.parameters.shape[1]
     total, part = np.zeros((features, features)), np.empty((features, features), dtype)
     room = np.empty((rows, features), dtype)
-    with leaving_cores_to_blas():
+    with on_one_thread():
         for slab in sample_slabs(x, axes, rows):
             block = as_matrix(mapping, x[slab], axes, room)
             if weights is not None:
@@ -217,5 +217,5 @@ def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints)
         if (fault := _fused_product(product, flat, target)) != NO_FAULT:
             raise fault_error(fault, out.ctypes.data, out.shape, out.strides)
     else:
-        with leaving_cores_to_blas(), np.errstate(all="ignore"):
+        with on_one_thread(), np.errstate(all="ignore"):
             _blas_product(product, x, out, axes, out_axes)

@@ -1,6 +1,7 @@
 """The one `prange` loop, and the rules for when it is safe to enter."""
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import multiprocessing
@@ -81,20 +82,22 @@ def _parallel_loop() -> Any:
     return _Loop(machine_code("parallel loop", lambda _: build(_share_tasks)))
 
 
+_alone = contextvars.ContextVar("alone", default=False)
+
+
 @contextlib.contextmanager
-def leaving_cores_to_blas() -> Iterator[None]:
-    """Keep kernels on the calling thread. Two pools taking turns would spin in each other's way."""
-    held = _pool.acquire(blocking=False)
+def on_one_thread() -> Iterator[None]:
+    """Keep this thread's kernels on it, while another pool, such as BLAS's, has the cores."""
+    token = _alone.set(True)
     try:
         yield
     finally:
-        if held:
-            _pool.release()
+        _alone.reset(token)
 
 
 def run_in_parallel(kernel: Any, tasks: int, arguments: tuple[Any, ...]) -> int:
     """Run a kernel's tasks on Numba's threads or, if they are not free, on this one."""
-    if not _pool.acquire(blocking=False):
+    if _alone.get() or not _pool.acquire(blocking=False):
         return int(kernel(0, tasks, arguments))
     try:
         fault = ctypes.c_int64(NO_FAULT)

@@ -1,5 +1,6 @@
 """Per-channel statistics and normalisation. Changes of layout are views, so one map does it all."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from fastnorm.arguments import numbers
 from fastnorm.arrays import overlaps, prepare_output
 from fastnorm.containers import Array, Data
 from fastnorm.dtypes import DType
+from fastnorm.formats.pictures import decoded
 from fastnorm.formulas.curves import linear, linear_inverse
 from fastnorm.image.inputs import (
     as_batch,
@@ -20,14 +22,16 @@ from fastnorm.image.inputs import (
     check_layout,
     is_pillow,
     looks_transposed,
+    picture_paths,
     pixels_of,
     white_of,
     with_channels,
 )
 from fastnorm.jobs import FaultError, Mapping
 from fastnorm.scaling import explain_fault
-from fastnorm.sources import is_chunked
+from fastnorm.sources import is_chunked, with_progress
 from fastnorm.statistics import Stats
+from fastnorm.stored import is_stored
 
 _PIXELS = 0, 1, 2
 Channels = tuple[float, ...]
@@ -37,15 +41,17 @@ def _other(layout: str) -> str:
     return "chw" if layout == "hwc" else "hwc"
 
 
-def _each(images: Data) -> Iterable[Data]:
+def _each(images: Data, progress: bool | None) -> Iterable[Data]:
+    if paths := picture_paths(images):
+        return with_progress(decoded(paths), progress, len(paths), "image")
     many = is_chunked(images) or (
         isinstance(images, list | tuple) and any(map(is_pillow, images[:1]))
     )
     return images if many else [images]
 
 
-def stats(images: Data, *, layout: str = "hwc") -> Stats:
-    """Each channel's statistics over all the pixels of an image, a batch, or any iterable of them.
+def stats(images: Data, *, layout: str = "hwc", progress: bool | None = None) -> Stats:
+    """Each channel's statistics over all the pixels of an image, a batch, an iterable or a folder.
 
     Sizes may differ. The values are in the pixels' own units, so 0 to 255 for uint8.
 
@@ -54,8 +60,9 @@ def stats(images: Data, *, layout: str = "hwc") -> Stats:
     """
     check_layout(layout, "layout")
     total, first = Stats((0, 1, 2) if layout == "hwc" else (0, 2, 3)), None
-    for image in _each(images):
-        batch = batch_of(pixels_of(image), "hwc" if is_pillow(image) else layout)[1]
+    stored = is_stored(images)
+    for image in _each(images, progress):
+        batch = batch_of(pixels_of(image), "hwc" if stored or is_pillow(image) else layout)[1]
         if looks_transposed(batch, layout) and not is_pillow(image):
             raise ValueError(
                 f"these images seem to have {batch.shape[3]} channels; pass "
@@ -65,7 +72,8 @@ def stats(images: Data, *, layout: str = "hwc") -> Stats:
         if (first := first or kind) != kind:
             raise ValueError("images must all have the same number of channels and range of values")
         if batch.size:
-            table = backend.choose(batch, None).moments(batch, None, None, _PIXELS)
+            with backend.on_one_thread() if stored else contextlib.nullcontext():  # others decode
+                table = backend.choose(batch, None).moments(batch, None, None, _PIXELS)
             pattern = (
                 (None, None, None, kind[0]) if layout == "hwc" else (None, kind[0], None, None)
             )

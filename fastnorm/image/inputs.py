@@ -1,5 +1,6 @@
 """Any image or batch, on the host or a GPU, as a view: (images, height, width, channels)."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from fastnorm.arrays import unwrap
 from fastnorm.containers import Array, Data, is_instance
 from fastnorm.device_arrays import DeviceArray
 from fastnorm.dtypes import DType
+from fastnorm.formats.pictures import pictures_in
 from fastnorm.layout import Ints
+from fastnorm.stored import expanded, is_stored
 
 LAYOUTS = "hwc", "chw"
 _PLAIN_MODES = "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B"
@@ -31,6 +34,18 @@ def pixels_of(image: Data) -> Data:
     if image.mode not in _PLAIN_MODES:  # a palette, single bits or another colour space
         image = image.convert("L" if image.mode == "1" else "RGB")
     return np.asarray(image)
+
+
+def picture_paths(images: Data) -> list[Path] | None:
+    """The files, if `images` is a folder, a file, a glob or a list of them."""
+    if not is_stored(images):
+        return None
+    named = (
+        path
+        for item in (images if isinstance(images, list | tuple) else [images])
+        for path in expanded(item)
+    )
+    return [each for path in named for each in (pictures_in(path) if path.is_dir() else [path])]
 
 
 def restrided(x: Array, shape: Ints, strides: Ints, offset: int = 0) -> Array:

@@ -1,20 +1,26 @@
 """`Recipe`: geometry, colour and normalisation as data, run by one kernel."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastnorm import backend
-from fastnorm.arguments import non_negative, numbers
+from fastnorm.arguments import non_negative, numbers, require_memory
 from fastnorm.arrays import overlaps, prepare_output
 from fastnorm.containers import Array, Data
+from fastnorm.conveying import staged_result
 from fastnorm.device_arrays import DeviceArray
 from fastnorm.dtypes import DType, is_float
+from fastnorm.files import PathLike
+from fastnorm.formats import grids
+from fastnorm.formats.pictures import decoded
 from fastnorm.formulas.pixels import Finish
 from fastnorm.image.channels import per_channel
 from fastnorm.image.geometry import Box, Frame, Random, Step
@@ -22,10 +28,13 @@ from fastnorm.image.inputs import (
     as_batch,
     batch_of,
     check_layout,
+    picture_paths,
     pixels_of,
     white_of,
     with_channels,
 )
+from fastnorm.layout import Ints
+from fastnorm.sources import with_progress
 
 
 @dataclass(frozen=True)
@@ -111,6 +120,17 @@ def _frame(steps: tuple[Step, ...], frame: Frame, rng: Any) -> Frame:
     return frame
 
 
+def _room(out: Data | None, shape: Ints, dtype: DType) -> Data:
+    if out is None:
+        require_memory(
+            math.prod(shape) * dtype.itemsize, "this batch, which `apply` could write to a file,"
+        )
+        return np.empty(shape, dtype)
+    if not isinstance(out, np.ndarray) or out.shape != shape or not is_float(out.dtype):
+        raise ValueError(f"out must be a NumPy array of floats with shape {shape}")
+    return out
+
+
 @dataclass(frozen=True)
 class Recipe:
     """Preprocessing that computes only the output's pixels, with no image in between.
@@ -161,11 +181,15 @@ class Recipe:
         *,
         boxes: ArrayLike | None = None,
     ) -> Data:
-        """Process one image, a batch, or a list of any sizes, which gives a batch.
+        """Process one image or a batch. A list of any sizes, or a folder, gives a batch.
 
         `rng` is a seed or a NumPy Generator; without one, each call draws fresh entropy. `boxes`
         are an image's objects for `DistortedBox`, or a list of them for each image.
         """
+        if paths := picture_paths(images):
+            if boxes is not None:
+                raise ValueError("boxes need decoded images, not paths")
+            return self._of_files(paths, rng, lambda shape, dtype: _room(out, shape, dtype), None)
         listed = isinstance(images, list | tuple)
         inputs = [pixels_of(image) for image in (images if listed else [images])]
         if not inputs:
@@ -203,3 +227,39 @@ class Recipe:
             target = as_batch(memory, self.to_layout)
             kernel.render(shots, finish, sources[0], target, longest, math.ceil(2 * max(shrink, 1)))
         return result
+
+    def _of_files(self, paths: list[Path], rng: Any, make_room: Any, progress: bool | None) -> Data:
+        rng, target = np.random.default_rng(rng), None
+        for i, image in enumerate(with_progress(decoded(paths), progress, len(paths), "image")):
+            with backend.on_one_thread():  # the others decode
+                result = self(image[None], rng)
+            if target is None:
+                target = make_room((len(paths), *result.shape[1:]), result.dtype)
+            if result.shape[1:] != target.shape[1:]:
+                raise ValueError(
+                    f"{paths[i]} gives the shape {result.shape[1:]}, unlike those before it"
+                )
+            target[i : i + 1, :, :, :] = result
+        return target
+
+    def apply(
+        self,
+        source: Data,
+        destination: PathLike,
+        rng: Any = None,
+        *,
+        overwrite: bool = False,
+        progress: bool | None = None,
+    ) -> None:
+        """Process a folder of images, in sorted order, into one `.npy`, HDF5 or Zarr array."""
+        if not (paths := picture_paths(source)):
+            raise TypeError(f"source must be a folder or paths, not {type(source).__name__}")
+        with (
+            staged_result(destination, paths, overwrite, is_table=False) as path,
+            contextlib.ExitStack() as stack,
+        ):
+
+            def create(shape: Ints, dtype: DType) -> Any:
+                return stack.enter_context(grids.writing(path, shape, dtype, (1, *shape[1:]), None))
+
+            self._of_files(paths, rng, create, progress)

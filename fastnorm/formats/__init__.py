@@ -1,0 +1,1 @@
+"""File formats, each a small adapter on its own library."""
