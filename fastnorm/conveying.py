@@ -13,6 +13,7 @@ from fastnorm.containers import Data
 from fastnorm.files import PathLike, blaming, staging
 from fastnorm.formats import grids, tables
 from fastnorm.layout import Slab, slab_along
+from fastnorm.pipelining import read_ahead
 from fastnorm.sources import with_progress
 
 Function: TypeAlias = Callable[[Any], Any]
@@ -53,7 +54,7 @@ def _grids(
 
     with contextlib.ExitStack() as stack:
         target = None
-        for place, values in with_progress(stored.read_ahead(pieces()), progress):
+        for place, values in with_progress(read_ahead(pieces()), progress):
             result = function(values.astype(kind, copy=False) if shapes[1:] else values)
             if target is None:
                 target = stack.enter_context(
@@ -72,7 +73,7 @@ def _tables(
 ) -> None:
     with contextlib.ExitStack() as stack:
         write, headings = None, None
-        for batch, matrix, columns in with_progress(stored.read_ahead(source.rows()), progress):
+        for batch, matrix, columns in with_progress(read_ahead(source.rows()), progress):
             results, used = function(matrix), dict(zip(source.names or (), columns, strict=True))
             batch = tables.with_results(
                 batch, used, result_names(used, target, results.shape[1]), results

@@ -6,10 +6,9 @@ import glob
 import itertools
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,18 +16,7 @@ from fastnorm.axes import Axes, Names, pattern_of, reduced_axes
 from fastnorm.containers import Data
 from fastnorm.files import blaming
 from fastnorm.formats import grids, tables
-
-Item = TypeVar("Item")
-_END: Any = object()
-
-
-def read_ahead(items: Generator[Item, None, None]) -> Iterator[Item]:
-    """Fetch each item on another thread while the one before is in use."""
-    with contextlib.closing(items), ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, items, _END)
-        while (item := coming.result()) is not _END:
-            coming = reader.submit(next, items, _END)
-            yield item
+from fastnorm.pipelining import read_ahead
 
 
 def is_path(data: Data) -> bool:

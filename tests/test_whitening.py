@@ -40,6 +40,8 @@ def assert_white(z, atol=1e-10):
         awkward.Case((3, 2, 7), (0, 2), "f4", "padded"),
         awkward.Case((9,), None),
         *(pytest.param(awkward.Case((9001, d)), marks=large) for d in (1, 17, 128, 129)),
+        pytest.param(awkward.Case((300, 1030)), marks=large),
+        pytest.param(awkward.Case((300, 5, 4), 0, "f4", "F"), marks=large),
         *(pytest.param(awkward.Case((5000, 140), 0, t), marks=large) for t in ("u1", "?", "i2")),
     ],
     ids=str,

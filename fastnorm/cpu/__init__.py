@@ -12,7 +12,7 @@ from fastnorm.cpu import apply, reduce, sift
 from fastnorm.cpu.kernel import compiled
 from fastnorm.cpu.panels import PanelType, Spacing
 from fastnorm.cpu.scalars import INTEGERS, REALS
-from fastnorm.cpu.tables import table_type
+from fastnorm.cpu.tables import aligned, table_type
 from fastnorm.cpu.threads import run_in_parallel
 from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, Tiling, Work, tile
 from fastnorm.dtypes import FLOAT64, DType, Floats, overflow_limit
@@ -116,7 +116,11 @@ def mapper(
     table = layout.to_memory_order(mapping.parameters)
     if tiling.fold > 1:
         table = np.tile(table.reshape(rows, -1, layout.kept[0].size), tiling.fold)
-    table = np.ascontiguousarray(table)
+    if (
+        table.size > 1024 or not table.flags.c_contiguous
+    ):  # from the second-level cache, alignment shows
+        table, values = aligned(np.empty, *table.shape), table
+        table[...] = values
 
     def run(x: Array, mask: Array | None, out: Array) -> None:
         fault = launch((geometry, x, mask, out, table, shared))

@@ -1,6 +1,6 @@
-"""Kernels for matrix products with few features, where BLAS would spend its time on packing.
+"""Kernels for the matrix products on which BLAS would spend its time packing or mirroring.
 
-Each centres a few rows into the first-level cache and multiplies them there, in float64.
+Each centres a few rows into cache and multiplies them there, in float64.
 """
 
 from typing import Any
@@ -12,7 +12,18 @@ from numba.extending import intrinsic
 
 from fastnorm.cpu.apply import map_across, mapping_of
 from fastnorm.cpu.lanes import LANES, every_lane, primitive, reals, vector_of
-from fastnorm.cpu.panels import Access, Panel, PanelType, Spacing, load, store, transposed, window
+from fastnorm.cpu.panels import (
+    Access,
+    Panel,
+    PanelType,
+    Spacing,
+    load,
+    prefetch,
+    store,
+    transposed,
+    window,
+)
+from fastnorm.cpu.reduce import AHEAD
 from fastnorm.cpu.tables import aligned, scratch_table
 from fastnorm.dtypes import FLOAT64, Floats
 from fastnorm.formulas.curves import linear, linear_inverse
@@ -21,6 +32,9 @@ from fastnorm.formulas.ops import NAN, formula, sqrt, where
 from fastnorm.jobs import NO_FAULT
 
 MAX_FEATURES = 128
+MAX_GRAM_FEATURES = 1024
+_GRAM_BLOCK = 96
+STRIP_ROWS = _GRAM_BLOCK + 1  # the odd one keeps the strips out of one cache set
 _BLOCK = 64  # samples staged at a time
 _ROWS = LANES // 2  # of a product at a time: as many as the registers hold
 _SKEW = 8  # keeps the rows of a staged block out of one cache set
@@ -77,34 +91,46 @@ def _zeroed(room: Panel, width: int) -> Panel:
 
 
 @formula
+def _strip(room: Panel, column: int) -> Panel:
+    """One vector of columns of a staged block, in its own stretch of memory."""
+    return window(room, 8 * (column - column % LANES) * STRIP_ROWS, 8 * LANES, 8)
+
+
+@formula
 def gram_task(
-    task: int, sizes: Any, x: Panel, no_mask: Panel, weights: Panel, centering: Panel, sums: Panel
+    task: int, sizes: Any, x: Panel, weights: Panel, mean: Panel, strips: Panel, sums: Panel
 ) -> int:
     """Add a share's products to the upper triangle of its own padded square in `sums`."""
     samples, share, width = sizes[0], sizes[1], sizes[2]
-    row_step, column_step, weight_step, weighted = sizes[3], sizes[4], sizes[5], sizes[6]
+    row_step, column_step, weight_step = sizes[3], sizes[4], sizes[5]
     side = padded(width)
-    staged = _zeroed(scratch_table(1, _ROOM), width)
+    source, row_weights = window(x, 0, row_step, column_step), window(weights, 0, weight_step, 0)
+    staged = window(strips, 8 * task * side * STRIP_ROWS, 0, 8)
     total = window(sums, 8 * task * side * side, 8 * side, 8)
-    stop, step = min((task + 1) * share, samples), _BLOCK
-    for start in range(task * share, stop, step):
-        rows = min(step, stop - start)
-        _stage(
-            window(x, start * row_step, row_step, column_step),
-            no_mask,
-            staged,
-            centering,
-            width,
-            rows,
-        )
-        for row in range(rows * weighted):
-            root = sqrt(load(window(weights, 0, weight_step, 0), start + row, 0, LANES))
+    stop = min((task + 1) * share, samples)
+    for start in range(task * share, stop, _GRAM_BLOCK):
+        rows = min(_GRAM_BLOCK, stop - start)
+        for row in range(start, start + rows):
+            root = sqrt(load(row_weights, row, 0, LANES))
             for column in range(0, width, LANES):
-                value = where(root > 0.0, load(staged, row, column, LANES) * root, 0.0)
-                store(staged, row, column, width - column, value)
-        for row in range(0, width, _ROWS):
-            for column in range(row - row % LANES, width, LANES):
-                products = _tile_product(transposed(staged), row, staged, column, rows)
+                prefetch(source, row + 2 + AHEAD // side, column)
+                count = width - column
+                centred = load(source, row, column, count) - load(mean, 0, column, count)
+                store(
+                    _strip(staged, column),
+                    row - start,
+                    0,
+                    LANES,
+                    where(root > 0.0, centred * root, 0.0),
+                )
+        for column in range(0, width, LANES):
+            right = _strip(staged, column)
+            for row in range(0, min(column + LANES, width), _ROWS):
+                for i in range(_ROWS):
+                    prefetch(total, row + i, column)
+                products = _tile_product(
+                    transposed(_strip(staged, row)), row % LANES, right, 0, rows
+                )
                 for i in range(_ROWS):
                     store(
                         total,

@@ -7,6 +7,7 @@ as the data.
 import contextlib
 from typing import Any
 
+import numba
 import numpy as np
 
 from fastnorm import cpu
@@ -84,27 +85,24 @@ def _block_rows(samples: int, features: int) -> int:
     return min(samples, max(min(max(2**18 // features, 4096), 2**23 // features), 1))
 
 
-def _fused_gram(x: Array, weights: Array | None, mapping: Mapping) -> Floats:
+def _most_squares(features: int) -> int:
+    """How many tasks can each have a matrix of sums."""
+    return min(2**22 // dots.padded(features) ** 2, 32)
+
+
+def _fused_gram(x: Array, weights: Array | None, mean: Floats) -> Floats:
     (samples, width), side = x.shape, dots.padded(x.shape[1])
-    tasks, share = _shares(samples, side * side, 32)
-    kind = (
-        PanelType(FLOAT64, Spacing.ONES)
-        if weights is None
-        else PanelType(weights.dtype, Spacing.REPEATED)
+    tasks, share = _shares(samples, min(side * side, 2**11), _most_squares(width))
+    kind, weight_step = PanelType(FLOAT64, Spacing.ONES), 0
+    if weights is not None:
+        kind, weight_step = PanelType(weights.dtype, Spacing.REPEATED), weights.strides[0]
+    kernel = compiled(dots.gram_task, INTEGERS, _panel(x), kind, *[table_type(0)] * 3)
+    sizes = np.array([samples, share, width, *x.strides, weight_step])
+    strips, sums = (
+        aligned(np.empty, tasks, side, dots.STRIP_ROWS),
+        aligned(np.zeros, tasks, side, side),
     )
-    kernel = compiled(dots.gram_task, INTEGERS, _panel(x), _NO_MASK, kind, _TWO_ROWS, table_type(0))
-    sizes = np.array(
-        [
-            samples,
-            share,
-            width,
-            *x.strides,
-            0 if weights is None else weights.strides[0],
-            weights is not None,
-        ]
-    )
-    sums = aligned(np.zeros, tasks, side, side)
-    cpu.launcher(kernel, tasks, tasks > 1)((sizes, x, None, weights, mapping.parameters, sums))
+    cpu.launcher(kernel, tasks, tasks > 1)((sizes, x, weights, mean, strips, sums))
     upper = np.triu(sums.sum(axis=0)[:width, :width])
     return upper + np.triu(upper, 1).T
 
@@ -143,17 +141,19 @@ def comoments(x: Array, weights: Array | None, axes: Ints, m: Moments) -> Floats
     (samples, features), mean = matrix_shape(x.shape, axes), value_near_mean(m)
     rows = _block_rows(samples, features)
     flat, flat_weights = (None if each is None else _flattened(each, axes) for each in (x, weights))
-    if (
-        features <= dots.MAX_FEATURES
-        and flat is not None
-        and (weights is None or flat_weights is not None)
-    ):
-        return _fused_gram(flat, flat_weights, centering(mean))
     # Small integers multiply exactly in float32, at twice the speed, while no sum passes 2**24.
     exact_rows = (
         int(_EXACT_IN_FLOAT32 / (1.25 * m.m2.max() / samples + 1)) if x.dtype.kind in "biu" else 0
     )
-    if weights is not None or exact_rows < 512 or x.itemsize > 4:
+    exact = weights is None and exact_rows >= 512 and x.itemsize <= 4
+    # With many features the kernel has few tasks, and BLAS wins if there are more threads.
+    enough_tasks = _most_squares(features) >= numba.config.NUMBA_NUM_THREADS
+    fused = features <= dots.MAX_FEATURES or (
+        features <= dots.MAX_GRAM_FEATURES and enough_tasks and not exact
+    )
+    if fused and flat is not None and (weights is None or flat_weights is not None):
+        return _fused_gram(flat, flat_weights, mean)
+    if not exact:
         return _blas_gram(x, weights, axes, centering(mean), rows, FLOAT64)
     whole = np.rint(mean)
     offset = (m.mean - whole) + m.residue

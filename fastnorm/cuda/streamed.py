@@ -4,12 +4,10 @@ Slabs pass through a few stages, each with its own thread, stream and pinned buf
 one slab's copies overlap another's kernel.
 """
 
-import collections
 import functools
-import itertools
 import queue
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -31,6 +29,7 @@ from fastnorm.layout import (
     slab_along,
     slabs,
 )
+from fastnorm.pipelining import in_order
 
 Array: TypeAlias = NDArray[Any]
 Result = TypeVar("Result")
@@ -94,13 +93,7 @@ def _in_stages(
         finally:
             stages.put(stage)
 
-    pending: collections.deque[Future[tuple[Slab, Result]]] = collections.deque()
-    while True:
-        fresh = itertools.islice(todo, 2 * _STAGES - len(pending))
-        pending.extend(threads.submit(run, slab) for slab in fresh)
-        if not pending:
-            return
-        yield pending.popleft().result()
+    return in_order(threads, run, todo, 2 * _STAGES)
 
 
 def _slabs(x: Array, mask: Array | None, other: Array | None) -> Iterator[Slab]:

@@ -1,9 +1,7 @@
 """Folders of images, decoded on threads."""
 
-import collections
-import itertools
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from fastnorm.files import blaming
 from fastnorm.optional import need
+from fastnorm.pipelining import in_order
 
 _SUFFIXES = ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
 
@@ -39,12 +38,6 @@ def decode(path: Path) -> NDArray[Any]:
 
 def decoded(paths: list[Path]) -> Iterator[NDArray[Any]]:
     """In order, with only a few in memory at once."""
-    workers, todo = numba.config.NUMBA_NUM_THREADS, iter(paths)
-    pending: collections.deque[Future[NDArray[Any]]] = collections.deque()
+    workers = numba.config.NUMBA_NUM_THREADS
     with ThreadPoolExecutor(workers) as pool:
-        while True:
-            fresh = itertools.islice(todo, 2 * workers - len(pending))
-            pending.extend(pool.submit(decode, path) for path in fresh)
-            if not pending:
-                return
-            yield pending.popleft().result()
+        yield from in_order(pool, decode, paths, 2 * workers)

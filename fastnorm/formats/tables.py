@@ -22,6 +22,7 @@ Column: TypeAlias = Any
 SUFFIXES = ".csv", ".tsv", ".parquet"
 BATCH_CELLS = 2**20
 MISSING = "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"
+_TOTAL = r"(?i)\s*(grand )?(totals?|sum)\b"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 # With separators, currency or a percent sign: meant as a number, but not safe to read as one.
 _DRESSED_NUMBER = r"^[-+−($€£¥\s\x{a0}]*\d[\d\s\x{a0}\x{202f},_']*([.,]\d+)?[)%$€£¥\s\x{a0}]*$"  # noqa: RUF001
@@ -165,9 +166,7 @@ def numbers(
 def refuse_totals(last_row: Batch, values: NDArray[Any], sums: NDArray[Any]) -> None:
     """A spreadsheet's closing row of totals would pass for one huge sample."""
     cells = (column[0].as_py() or "" for column in last_row.columns if _is_text(column))
-    label = next(
-        (cell for cell in cells if re.match(r"(?i)\s*(grand )?(totals?|sum)\b", cell)), None
-    )
+    label = next((cell for cell in cells if re.match(_TOTAL, cell)), None)
     if label and (np.isclose(2 * values, sums, rtol=1e-3, atol=0) & (values != 0)).any():
         raise ValueError(f"its last row, {label!r}, is the total of the others; remove it")
 

@@ -1,0 +1,34 @@
+"""Running ahead on other threads, but only so far, so that memory stays bounded."""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+_END: Any = object()
+
+
+def in_order(
+    pool: Executor, work: Callable[[Any], Item], inputs: Iterable[Any], ahead: int
+) -> Iterator[Item]:
+    """Like `pool.map`, with at most `ahead` results under way or waiting."""
+    todo, pending = iter(inputs), collections.deque[Future[Item]]()
+    while True:
+        pending.extend(
+            pool.submit(work, each) for each in itertools.islice(todo, ahead - len(pending))
+        )
+        if not pending:
+            return
+        yield pending.popleft().result()
+
+
+def read_ahead(items: Generator[Item, None, None]) -> Iterator[Item]:
+    """Fetch each item on another thread while the one before is in use."""
+    with contextlib.closing(items), ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, items, _END)
+        while (item := coming.result()) is not _END:
+            coming = reader.submit(next, items, _END)
+            yield item
