@@ -110,5 +110,7 @@ LARGE = [
     Case((9, 17_000), dtype="f8"),
     Case((130, 1300), dtype="f8"),
     Case((5003, 33), 1),
+    Case((1435, 5), 1, missing=0.05),
+    Case((11, 158), 0, "u1", "F"),
     Case((3, 150_001), 1, missing=0.5),
 ]

@@ -92,13 +92,13 @@ def _runs_across(features: Axis, samples: Axis) -> bool:
 
 def _choose_strip(layout: Layout, across: bool, cached: int, work: Work) -> int:
     """How many features a task takes, when `cached` whole ones fit in cache."""
-    if distance(layout.kept[0]) >= distance(layout.reduced[0]):
+    if across and work in _ONE_BY_ONE:
+        strip = 32 if work is Work.SIFT else 16  # so that their tallies or buckets stay in cache
+    elif distance(layout.kept[0]) >= distance(layout.reduced[0]):
         # Each feature has its own stretch of memory. Read a long one through before the next.
         strip = 1 if layout.reduced[0].size > RUN else min(max(cached // 4, 1), MAX_STRIP)
     elif not across:
         strip = LANES
-    elif work in _ONE_BY_ONE:
-        strip = 32 if work is Work.SIFT else 16  # so that their tallies or buckets stay in cache
     elif work is Work.MAP:
         strip = _MAX_MAP_STRIP
     else:
