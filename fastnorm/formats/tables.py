@@ -20,7 +20,7 @@ Batch: TypeAlias = Any
 Column: TypeAlias = Any
 
 SUFFIXES = ".csv", ".tsv", ".parquet"
-BATCH_CELLS = 2**20
+BATCH_CELLS = 2**18
 MISSING = "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"
 _TOTAL = r"(?i)\s*(grand )?(totals?|sum)\b"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
@@ -50,20 +50,27 @@ def batches(path: Path, dialect: Dialect) -> Generator[Batch, None, None]:
     """At least one batch, so that even an empty table shows its columns."""
     with contextlib.ExitStack() as stack:
         if _is_parquet(path):
-            file = stack.enter_context(_arrow("parquet").ParquetFile(path, buffer_size=2**16))
+            file = stack.enter_context(
+                _arrow("parquet").ParquetFile(path, buffer_size=2**16, pre_buffer=False)
+            )
             schema = file.schema_arrow
             rows = max(BATCH_CELLS // max(len(schema), 1), 64)
             groups = range(file.num_row_groups)  # one at a time, or Arrow would buffer them all
-            reader = (batch for i in groups for batch in file.iter_batches(rows, row_groups=[i]))
+            reader = (
+                batch
+                for i in groups
+                for batch in file.iter_batches(rows, row_groups=[i], use_threads=False)
+            )
         else:
             database = need("duckdb", "reading CSV").connect(
-                config={"threads": 1, "memory_limit": "192MB"}
+                config={"threads": 1, "memory_limit": "96MB"}
             )
             table = stack.enter_context(database).read_csv(
                 glob.escape(str(path.resolve())),
                 all_varchar=True,
                 hive_partitioning=False,
                 comment="",
+                buffer_size=2**23,
                 header=dialect.header is not False,
                 sep=dialect.delimiter,
                 skiprows=dialect.skip,
