@@ -25,7 +25,7 @@ from fastnorm.axes import (
     result_shape,
 )
 from fastnorm.containers import Data, is_instance
-from fastnorm.formulas.sieve import Tree
+from fastnorm.formulas.sieve import Tree, merged_tallies
 from fastnorm.layout import Ints
 from fastnorm.weights import aligned_shape
 
@@ -139,7 +139,7 @@ class Blocks:
     def tally(self, x: None, mask: None, axes: Ints, tree: Tree) -> Any:
         return self._reduce(
             functools.partial(_tally, axes),
-            functools.partial(_joined, tree.leaves),
+            functools.partial(merged_tallies, tree.leaves),
             *self._shared(tree),
         )
 
@@ -170,12 +170,7 @@ def _as_array(data: Data) -> Data:
 def _tally(axes: Ints, block: Data, tree: Tree) -> Any:
     x, mask = unwrap(block, "data")
     copies = backend.choose(x, None).tally(x, mask, axes, tree) if x.size else tree.empty_tallies(1)
-    return _joined(tree.leaves, copies, copies[:0])
-
-
-def _joined(leaves: int, a: Any, b: Any) -> Any:
-    counts, extremes = np.split(np.concatenate([a, b]), [-2 * leaves], axis=1)
-    return np.append(counts.sum(axis=0), extremes.min(axis=0))[None]
+    return merged_tallies(tree.leaves, copies)
 
 
 def _places(starts: Any, counts: Any) -> Any:

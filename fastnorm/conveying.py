@@ -27,7 +27,8 @@ def _grids(
     progress: bool | None,
 ) -> None:
     """Several files are joined along the first reduced axis."""
-    shapes = [grid.shape for _, grid in source.grids()]
+    headers = [(grid.shape, grid.dtype) for _, grid in source.grids()]
+    shapes = [shape for shape, _ in headers]
     axes = reduced_axes(shapes[0], ends[0], str(source.items[0]), batches=True)
     joined = axes[0] if axes else -1
     if len({shape[:joined] + shape[joined + 1 :] for shape in shapes}) > 1 or (
@@ -36,7 +37,7 @@ def _grids(
         raise ValueError(f"cannot join arrays of shapes {shapes}")
     whole = tuple(sum(s[i] for s in shapes) if i == joined else n for i, n in enumerate(shapes[0]))
     shape, out_axes = result_shape(whole, axes, ends[1])
-    kind = np.result_type(*(grid.dtype for _, grid in source.grids()))
+    kind = np.result_type(*(dtype for _, dtype in headers))
 
     def pieces() -> Generator[tuple[Slab, Any], None, None]:
         offset = 0

@@ -16,7 +16,7 @@ from fastnorm import backend
 from fastnorm.containers import Array
 from fastnorm.dtypes import Floats
 from fastnorm.formulas.moments import Moments
-from fastnorm.formulas.sieve import Tree, ordered
+from fastnorm.formulas.sieve import Tree, merged_tallies, ordered
 from fastnorm.layout import Ints
 
 Integers: TypeAlias = NDArray[np.int64]
@@ -51,12 +51,10 @@ def _deepened(tree: Tree, children: NDArray[Any], leaves: int) -> Tree:
 
 def _tally(read: Reader, tree: Tree) -> tuple[Integers, Floats, Floats]:
     """One pass: each leaf's count for each digit, and its extremes, or NaN if not yet tracked."""
-    tally = tree.empty_tallies(1)[0]
-    counts, extremes = np.split(tally, [-2 * tree.leaves])
+    tally = tree.empty_tallies(1)
     for engine, x, mask, axes in read():
-        copies = engine.tally(x, mask, axes, tree)
-        counts += copies[:, : len(counts)].sum(axis=0)
-        np.minimum(extremes, copies[:, len(counts) :].min(axis=0), out=extremes)
+        tally = merged_tallies(tree.leaves, tally, engine.tally(x, mask, axes, tree))
+    counts, extremes = np.split(tally[0], [-2 * tree.leaves])
     low, high = (ordered(keys).view(np.float64) for keys in (extremes[0::2], ~extremes[1::2]))
     return counts.reshape(tree.leaves, -1), low, high
 

@@ -20,7 +20,6 @@ from fastnorm.dtypes import DType
 from fastnorm.formulas.elements import F64, I32, I64, Builder, Codec, Value, call_llvm
 
 Panel: TypeAlias = Any  # a value of PanelType, inside a kernel
-_BYTE = ir.IntType(8)
 _INDEX = types.intp
 
 

@@ -36,6 +36,12 @@ class Tree(NamedTuple):
         return tallies
 
 
+def merged_tallies(leaves: int, *stacks: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Stacks of tallies as a stack of one: counts add, and extremes take the minimum."""
+    counts, extremes = np.split(np.concatenate(stacks), [-2 * leaves], axis=1)
+    return np.append(counts.sum(axis=0), extremes.min(axis=0))[None]
+
+
 @formula
 def ordered(bits: Any) -> Any:
     """A float's bits as its key, or the reverse."""
