@@ -59,7 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     if on_gpu and describe_gpu().startswith("none"):
         parser.error(f"GPU: {describe_gpu()}")
     jobs, size, clock = (
-        (cuda.JOBS, cuda, files.FULL_SIZE, event_clock)
+        (cuda.JOBS, cuda.FULL_SIZE, event_clock)
         if on_gpu
         else (JOBS.values(), FULL_SIZE, wall_clock)
     )

@@ -34,6 +34,10 @@ class Table(NamedTuple):
         return f"{self.columns:,} column{'s' * (self.columns > 1)}, {self.dtype}, {self.order}"
 
 
+def _stored(result: Any) -> Any:
+    return result.sorted_indices().data if hasattr(result, "nnz") else result
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -57,7 +61,7 @@ class Job:
             yield LIMIT, self.limit
 
     def agree(self, ours: Any, theirs: Any) -> bool:
-        a, b = (np.asarray(self.answer(result)) for result in (ours, theirs))
+        a, b = (np.asarray(_stored(self.answer(result))) for result in (ours, theirs))
         return a.size == b.size and np.allclose(
             a, b.reshape(a.shape), self.tolerance, self.tolerance
         )

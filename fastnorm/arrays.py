@@ -28,7 +28,7 @@ def unwrap(data: Data, argument: str) -> tuple[Array, Array | None]:
     return values, container.mask(data)
 
 
-def _float_dtype(dtype: Any, for_tensor: bool) -> DType:
+def float_dtype(dtype: Any, for_tensor: bool = False) -> DType:
     try:
         chosen = torch_dtype(dtype) if is_instance(dtype, "torch", "dtype") else np.dtype(dtype)
     except TypeError:
@@ -68,7 +68,7 @@ def _overlaps_unevenly(a: Array, b: Array) -> bool:
     )
 
 
-def _check_out(target: Array, x: Array, dtype: DType | None, shape: Ints) -> None:
+def check_out(target: Array, x: Array, dtype: DType | None, shape: Ints) -> None:
     on_gpu = isinstance(target, DeviceArray)
     if on_gpu != isinstance(x, DeviceArray):
         raise ValueError("x and out must both be on the host, or both on the GPU")
@@ -101,11 +101,9 @@ def prepare_output(
     The result has `mask`, and the shape of `x` unless another is given. A new one is laid out
     like `x`, or in C order if `order` is "C".
     """
-    container, shape = (
-        container_of(data if out is None else out),
-        x.shape if shape is None else shape,
-    )
-    chosen = None if dtype is None else _float_dtype(dtype, container is TENSOR)
+    container = container_of(data if out is None else out)
+    shape = x.shape if shape is None else shape
+    chosen = None if dtype is None else float_dtype(dtype, container is TENSOR)
     if out is None:
         chosen = result_dtype(x.dtype) if chosen is None else chosen
         out = container.empty_like(data, x, Blank(chosen, shape, order), engine)
@@ -116,6 +114,6 @@ def prepare_output(
         if container_of(data) is MASKED and container is not MASKED:
             raise TypeError("x is a masked array, so out must be one too")
         target = x if out is data else container.view(out, "out")
-        _check_out(target, x, chosen, shape)
+        check_out(target, x, chosen, shape)
     container.before_writing(out, mask)
     return out, target

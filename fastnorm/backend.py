@@ -9,15 +9,19 @@ import importlib
 from types import ModuleType
 
 from fastnorm import cpu
+from fastnorm.columns import Columns
+from fastnorm.compressed import Compressed
 from fastnorm.containers import Array
+from fastnorm.cpu import columnar, sparse, threads
 from fastnorm.cpu import products as cpu_products
 from fastnorm.cpu import resample as cpu_resample
-from fastnorm.cpu import threads
 from fastnorm.device_arrays import DeviceArray
 
 # Summaries and the last few candidates for a quantile always live on the host.
 merge_into, select = cpu.merge_into, cpu.select
 on_one_thread = threads.on_one_thread
+may_have_repeats = sparse.may_have_repeats
+_ON_HOST: dict[type, ModuleType] = {Columns: columnar, Compressed: sparse}
 
 
 @functools.cache
@@ -43,7 +47,9 @@ def choose(x: Array, device: str | None) -> ModuleType:
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"device must be 'cpu', 'cuda' or None, not {device!r}")
     if not resident and device != "cuda":
-        return cpu
+        return _ON_HOST.get(type(x), cpu)
+    if isinstance(x, Compressed):
+        raise ValueError("device is 'cuda', but sparse matrices are processed on the CPU only")
     if device == "cpu":
         raise ValueError("device is 'cpu', but the data is on a GPU; copy it to the host first")
     if reason := _no_gpu():
@@ -57,6 +63,11 @@ def choose_products(x: Array, device: str | None) -> ModuleType:
     engine = choose(x, device)
     if engine is cpu:
         return cpu_products
+    if engine is sparse:
+        raise ValueError(
+            "covariance and whitening need dense data, since centring fills in a sparse matrix; "
+            "pass its rows in dense chunks"
+        )
     return (
         importlib.import_module("fastnorm.cuda.products") if isinstance(x, DeviceArray) else engine
     )

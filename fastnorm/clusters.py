@@ -18,14 +18,14 @@ from fastnorm.axes import (
     Axes,
     Names,
     Pattern,
-    names_of,
     pattern_of,
     reduced_axes,
-    result_names,
     result_shape,
 )
 from fastnorm.containers import Data, is_instance
+from fastnorm.dtypes import result_dtype
 from fastnorm.formulas.sieve import Tree, merged_tallies
+from fastnorm.intake import take, take_columns
 from fastnorm.layout import Ints
 from fastnorm.weights import aligned_shape
 
@@ -49,21 +49,8 @@ def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
-def _columns(frame: Data, wanted: Sequence[Any] | None) -> list[Any]:
-    """The frame's own labels for the wanted names, or for all its numeric columns."""
-    labels = {str(label): label for label in frame.columns}
-    if wanted is None:
-        return [label for label, dtype in frame.dtypes.items() if dtype.kind in "iuf"]
-    if absent := [name for name in wanted if str(name) not in labels]:
-        raise ValueError(f"the DataFrame has no column {absent[0]!r}, among {list(labels)}")
-    return [labels[str(name)] for name in wanted]
-
-
-def _values(part: Any) -> Any:
-    single = (
-        all(str(dtype).lower() == "float32" for dtype in part.dtypes) if part.ndim == 2 else False
-    )
-    return part.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+def _values(part: Any, names: Names, dtype: Any = None) -> Any:
+    return np.asarray(take(part, "data", names).gathered().x, dtype)
 
 
 def _known(x: Data) -> Data:
@@ -91,15 +78,13 @@ class Blocks:
 
     def __init__(self, data: Data, axis: Axes, columns: Sequence[str] | None = None) -> None:
         self._dask = sys.modules["dask"]
-        self.names: Names = None
-        if _is_frame(data):
-            labels = _columns(data, columns)
-            if not labels:
-                raise ValueError("the DataFrame has no numeric columns")
-            data, self.names = data[labels], tuple(map(str, labels))
-        elif columns is not None:
-            raise ValueError("columns is for tables in files and Dask DataFrames")
-        data = _as_array(data)
+        blank = data._meta
+        self.names = (
+            take(blank, "data") if columns is None else take_columns(blank, columns)
+        ).names
+        if self.names:
+            data = data[[label for label in data.columns if str(label) in self.names]]
+        data = _as_array(data, self.names)
         self.axes, kept = _reduced(data, None, axis)
         self._array = _whole_along(data, kept)
 
@@ -156,14 +141,15 @@ class Blocks:
         cursors += counts
 
 
-def _as_array(data: Data) -> Data:
+def _as_array(data: Data, names: Names = None) -> Data:
     """A DataFrame's partitions as the blocks of an array, of unknown lengths."""
     if hasattr(data, "numblocks"):
         return data
-    array, blank = importlib.import_module("dask.array"), _values(data._meta)
-    parts = (sys.modules["dask"].delayed(_values)(part) for part in data.to_delayed())
+    array, blank = importlib.import_module("dask.array"), _values(data._meta, names)
+    dtype = result_dtype(blank.dtype)  # a float, since any partition may have gaps
+    parts = (sys.modules["dask"].delayed(_values)(p, names, dtype) for p in data.to_delayed())
     return array.concatenate(
-        [array.from_delayed(p, (np.nan, *blank.shape[1:]), blank.dtype) for p in parts]
+        [array.from_delayed(p, (np.nan, *blank.shape[1:]), dtype) for p in parts]
     )
 
 
@@ -190,22 +176,6 @@ def _chained(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(np.concatenate, zip(a, b, strict=True)))
 
 
-def _on_frame(part: Any, function: Any, labels: list[Any], target: Pattern) -> Any:
-    results = _alone(function, _values(part[labels]))
-    names, known = (
-        result_names(map(str, labels), target, results.shape[1]),
-        {str(n): n for n in labels},
-    )
-    part = part.drop(columns=[label for label in labels if str(label) not in names])
-    for name, values in zip(names, results.T, strict=True):
-        part[known.get(name, name)] = values
-    return part
-
-
-def _on_series(part: Any, function: Any) -> Any:
-    return type(part)(_alone(function, _values(part)), part.index, name=part.name)
-
-
 def _refuse_out(out: Data | None) -> None:
     if out is not None:
         raise TypeError("out cannot be used with Dask, whose results are lazy")
@@ -216,16 +186,8 @@ def lazily(
 ) -> Data:
     """Map a function of whole samples over the blocks. It goes between the patterns `ends`."""
     _refuse_out(out)
-    shipped = sys.modules["dask"].delayed(function, traverse=False)  # once, not with each task
-    if _is_frame(data):
-        labels = _columns(data, names_of(ends[0]))
-        meta = _on_frame(data._meta, function, labels, ends[1])
-        return data.map_partitions(
-            functools.partial(_on_frame, function=function, labels=labels, target=ends[1]),
-            meta=meta,
-        )
     if not hasattr(data, "numblocks"):
-        return data.map_partitions(_on_series, function, meta=_on_series(data._meta, function))
+        return data.map_partitions(functools.partial(_alone, function), meta=function(data._meta))
     axes, kept = _reduced(data, ends[0], None)
     x = _whole_along(data, kept)
     blank = np.empty([0 if i in axes else size for i, size in enumerate(x.shape)], x.dtype)
@@ -233,6 +195,7 @@ def lazily(
     indices = [axes[out_axes.index(i)] if i in out_axes else x.ndim + i for i in range(len(shape))]
     new_axes = {index: size for index, size in zip(indices, shape, strict=True) if index >= x.ndim}
     meta = np.empty((0,) * len(shape), function(blank).dtype)
+    shipped = sys.modules["dask"].delayed(function, traverse=False)  # once, not with each task
     blockwise = sys.modules["dask.array"].blockwise
     return blockwise(
         _alone,

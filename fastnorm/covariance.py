@@ -66,6 +66,7 @@ def summarize(
     device: str | None,
 ) -> tuple[Floats, Scatter]:
     """The moments and scatter of a non-empty array."""
+    backend.choose_products(x, device)  # refuses what has no products
     samples, features = matrix_shape(x.shape, axes)
     require_memory(4 * 8 * features**2, f"the covariance of {features:,} features")
     if weights is not None:

@@ -68,6 +68,7 @@ class Polyline(Family):
 FAMILIES = {
     "linear": Family(curves.linear, curves.linear_inverse),
     "ratio": Family(curves.ratio, curves.linear_inverse),
+    "clipped_ratio": Family(curves.clipped_ratio, curves.linear_inverse),
     "interval": Family(curves.interval, curves.interval_inverse, 2),
     "clipped_interval": Family(curves.clipped_interval, curves.interval_inverse, 2),
     "log": Family(curves.log, curves.log_inverse, domain=Domain("positive", lambda x: x > 0)),

@@ -57,18 +57,16 @@ def standard(
     if importance is not None and not scale:
         raise ValueError("importance sets each feature's deviation, so it needs scale=True")
     train = training("standard", data, axis, columns)
-    m, wanted = (
-        train.moments,
-        train.per_feature(1 if importance is None else importance, "importance"),
-    )
-    train.refuse(
-        ~((wanted > 0) & (wanted < np.inf)), "needs a positive importance, not {:g}", wanted
-    )
-    if scale:
-        too_few = (m.weight <= ddof) & (m.low < m.high)
-        train.refuse(too_few, f"has a count of {{:g}}, which must exceed ddof={ddof:g}", m.weight)
+    m = train.moments
+    if scale and ddof:
+        train.refuse_too_few(ddof, among=m.low < m.high)
     with np.errstate(all="ignore"):
-        divisor = rules.deviation(m, ddof) / wanted if scale else 1
+        divisor = rules.deviation(m, ddof) if scale else 1
+        if importance is not None:
+            wanted = train.per_feature(importance, "importance")
+            positive = (wanted > 0) & (wanted < np.inf)
+            train.refuse(~positive, "needs a positive importance, not {:g}", wanted)
+            divisor = divisor / wanted
         return train.transform(mean_of(m) if center else 0, divisor)
 
 
@@ -94,15 +92,17 @@ def minmax(
         return train.transform(*rules.minmax(train.moments, ends), family, ends)
 
 
-def maxabs(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
-    """x / max(abs(x)), which keeps zeros and signs.
+def maxabs(
+    data: Data, axis: AxisLike = 0, *, clip: bool = False, columns: Columns = None
+) -> Scaling:
+    """x / max(abs(x)), which keeps zeros and signs. `clip` holds new values from -1 to 1.
 
     >>> maxabs([-4.0, 2.0])([-4.0, 1.0])
     array([-1.  ,  0.25])
     """
     train = training("maxabs", data, axis, columns)
     peak = np.maximum(-train.moments.low, train.moments.high)
-    return train.transform(0, np.where(peak > 0, peak, 1), "ratio")
+    return train.transform(0, np.where(peak > 0, peak, 1), "clipped_ratio" if clip else "ratio")
 
 
 def max_ratio(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:

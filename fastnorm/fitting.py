@@ -36,6 +36,11 @@ class Training(NamedTuple):
             (self.moments.low == -np.inf) | (self.moments.high == np.inf), "contains infinity"
         )
 
+    def refuse_too_few(self, ddof: float, among: Flag = True) -> None:
+        count = self.moments.weight
+        reason = f"has a count of {{:g}}, which must exceed ddof={ddof:g}"
+        self.refuse((count <= ddof) & among, reason, count)
+
     def refuse_spread(self, where: Flag) -> None:
         self.refuse(where, f"has a spread {OUT_OF_RANGE}")
 
@@ -65,6 +70,8 @@ class Training(NamedTuple):
 def training(
     method: str, data: Data | Stats, axis: AxisLike, columns: Sequence[str] | None = None
 ) -> Training:
+    if isinstance(data, Training):
+        return data
     if isinstance(data, Stats) and columns is not None:
         raise ValueError("columns must be chosen when the statistics are taken, or by select")
     summary = data if isinstance(data, Stats) else stats(data, axis, columns=columns)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnorm.dtypes import Floats
-from fastnorm.formulas.curves import Curve, linear, linear_inverse
+from fastnorm.formulas.curves import Curve, Refusal, infinities, linear, linear_inverse, nothing
 from fastnorm.formulas.moments import Lens, itself
 from fastnorm.formulas.rules import Rule
-from fastnorm.layout import Ints, Slab, index_at
+from fastnorm.layout import Ints, Slab, index_at, kept_items
 
 # A kernel reports the lowest address at which it could not write a result, or one of these.
 NO_FAULT = 2**63 - 1
@@ -34,11 +34,19 @@ class Mapping:
     constants: tuple[float, ...]
     domain: Domain | None = None
     checked: bool = False  # whether to report overflow even if that means waiting for a GPU
+    refused: Refusal = nothing  # heeded on the CPU only
     # Where a back end keeps what it derives from the above, such as a copy on a GPU.
     prepared: dict[Any, Any] = field(default_factory=dict)
 
-    def with_parameters(self, parameters: Floats) -> "Mapping":
-        return replace(self, parameters=parameters, prepared={})
+    @functools.cached_property
+    def refusing_infinity(self) -> "Mapping":
+        return replace(self, refused=infinities, prepared={})
+
+    def of_slab(self, shape: Ints, axes: Ints, slab: Slab) -> "Mapping":
+        """The mapping for the features in one slab of an array."""
+        table = self.parameters.reshape(-1, *kept_items(shape, axes))
+        part = table[:, *kept_items(slab, axes)].reshape(len(table), -1)
+        return self if part.size == table.size else replace(self, parameters=part, prepared={})
 
 
 def centering(center: Floats, gain: Floats | float = 1.0) -> Mapping:
@@ -78,6 +86,7 @@ class Scaler(NamedTuple):
     curve: Curve
     constants: tuple[float, ...] = ()
     lens: Lens = itself
+    complete: bool = False  # whether NaN makes a feature unusable; heeded on the CPU only
 
 
 class UnusableFeatureError(Exception):

@@ -11,59 +11,84 @@ from numpy.typing import DTypeLike
 
 from fastnorm import backend, clusters, fit
 from fastnorm.arguments import interval
-from fastnorm.arrays import prepare_output, unwrap
-from fastnorm.axes import Axes, AxisLike, as_axes, pattern_of, reduced_axes
-from fastnorm.containers import Data
+from fastnorm.axes import Axes, AxisLike, Pattern, as_axes, names_of, pattern_of, reduced_axes
+from fastnorm.containers import Array, Data
+from fastnorm.dtypes import FLOAT64, Floats
 from fastnorm.fitting import Training, training
 from fastnorm.formulas import curves, rules
 from fastnorm.formulas.moments import Moments, magnitude
+from fastnorm.intake import take
 from fastnorm.jobs import FaultError, Mapping, Scaler, UnusableFeatureError
+from fastnorm.layout import Ints
 from fastnorm.scaling import Scaling, explain_fault
 
 _STANDARD = Scaler("standardize", rules.standard, curves.linear)
 _CENTERED = Scaler("center", rules.centered, curves.linear)
-_NORMS = {
+NORMS = {
     order: Scaler("unit_norm", rule, curves.normed, lens=magnitude)
     for order, rule in ((1, rules.l1_norm), (2, rules.l2_norm), (math.inf, rules.max_norm))
 }
 
 
-def _fit_and_apply(
+def fit_and_apply(
     scaler: Scaler, data: Data, axis: AxisLike, out: Data | None, dtype: DTypeLike | None
 ) -> Data:
     if type(data) is not np.ndarray and clusters.is_dask(data):
         return _lazily(scaler, data, as_axes(axis), out, dtype)
-    x, mask = unwrap(data, "x")
-    pattern = pattern_of(x.shape, as_axes(axis))
-    axes, engine = reduced_axes(x.shape, pattern, "x"), backend.choose(x, None)
-    result, target = prepare_output(data, x, mask, out, dtype, engine)
+    taken = take(data, "x").bound_for(out)
+    x = taken.x
+    pattern = taken.named(pattern_of(x.shape, as_axes(axis)))
+    axes = reduced_axes(x.shape, pattern, "x")
+    result, target = taken.output(out, dtype, backend.choose(x, None))
     try:
-        with contextlib.suppress(UnusableFeatureError):
-            if not x.size or engine.fit_and_map(scaler, x, mask, target, axes):
-                return result
-        m = Moments(*engine.moments(x, mask, None, axes, scaler.lens))
-        train = Training(scaler.name, pattern, m)
-        train.refuse_infinity()
-        with np.errstate(all="ignore"):
-            first, scale = scaler.rule(m, scaler.constants)
-            unusable = ~rules.is_usable(m, first, scale)
-            parameters = np.array(np.broadcast_arrays(first, 1 / scale))
-        if scaler.lens is magnitude and unusable.any():
-            # Its powers overflow or underflow. They cannot once the largest value is 1.
-            _fit_and_apply(_NORMS[math.inf], data, axis, result, None)
-            return _fit_and_apply(scaler, result, axis, result, None)
-        train.refuse_spread(unusable)
-        mapping = Mapping(scaler.curve, parameters, scaler.constants, checked=True)
-        engine.mapper(mapping, x, mask, target, axes)(x, mask, target)
+        if x.size:
+            _run(scaler, x, taken.mask, target, axes, pattern)
     except FaultError as fault:
-        raise explain_fault(fault, x, target, axes, out is not None) from None
-    return result
+        names = names_of(pattern)
+        raise explain_fault(fault, x, target, axes, out is not None, names=names) from None
+    return taken.dressed(result, pattern) if out is None else result
+
+
+def _run(
+    scaler: Scaler, x: Array, mask: Array | None, out: Array, axes: Ints, pattern: Pattern
+) -> None:
+    engine = backend.choose(x, None)
+    with contextlib.suppress(UnusableFeatureError):
+        if engine.fit_and_map(scaler, x, mask, out, axes):
+            return
+    m = Moments(*engine.moments(x, mask, None, axes, scaler.lens))
+    train = Training(scaler.name, pattern, m)
+    train.refuse_infinity()
+    train.refuse(m.weight < scaler.complete * x.size // len(m.weight), "contains NaN")
+    with np.errstate(all="ignore"):
+        first, scale = scaler.rule(m, scaler.constants)
+        unusable = ~rules.is_usable(m, first, scale)
+        parameters = np.array(np.broadcast_arrays(first, 1 / scale))
+    if scaler.lens is magnitude and unusable.any():
+        # Its powers overflow or underflow. They cannot once the largest value is 1.
+        _run(NORMS[math.inf], x, mask, out, axes, pattern)
+        return _run(scaler, out, mask, out, axes, pattern)
+    train.refuse_spread(unusable)
+    mapping = Mapping(scaler.curve, parameters, scaler.constants, checked=True)
+    engine.mapper(mapping, x, mask, out, axes)(x, mask, out)
+
+
+@np.errstate(all="ignore")
+def norms(scaler: Scaler, data: Data, axis: int) -> Floats:
+    """What one of `NORMS` divides by: the largest magnitude over its own result."""
+
+    def peaks(values: Data) -> Floats:
+        x = take(values, "x").x
+        return Moments(*backend.choose(x, None).moments(x, None, None, (axis,), magnitude)).high
+
+    before = peaks(data)
+    return np.where(before > 0, before / peaks(fit_and_apply(scaler, data, axis, None, FLOAT64)), 1)
 
 
 def _lazily(scaler: Scaler, data: Data, axes: Axes, out: Data | None, dtype: Any) -> Data:
     """Slices within a block need no fit beforehand. Across the blocks, fit now and apply lazily."""
     if scaler.lens is magnitude or (axes is not None and not {0, -data.ndim} & set(axes)):
-        each = functools.partial(_fit_and_apply, scaler, axis=axes, out=None, dtype=dtype)
+        each = functools.partial(fit_and_apply, scaler, axis=axes, out=None, dtype=dtype)
         return clusters.by_slices(each, data, axes, out)
     train = training(scaler.name, data, axes)
     with np.errstate(all="ignore"):
@@ -81,7 +106,7 @@ def standardize(
     array([[-1., -1.],
            [ 1.,  1.]])
     """
-    return _fit_and_apply(_STANDARD, x, axis, out, dtype)
+    return fit_and_apply(_STANDARD, x, axis, out, dtype)
 
 
 def center(
@@ -93,7 +118,7 @@ def center(
     array([[ -1.,   1.],
            [-10.,  10.]])
     """
-    return _fit_and_apply(_CENTERED, x, axis, out, dtype)
+    return fit_and_apply(_CENTERED, x, axis, out, dtype)
 
 
 def rescale(
@@ -113,7 +138,7 @@ def rescale(
     ends = interval(to, "to")
     if source is not None:
         return _known_range(interval(source, "source"), ends)(x, out=out, dtype=dtype)
-    return _fit_and_apply(
+    return fit_and_apply(
         Scaler("rescale", rules.minmax, curves.interval, ends), x, axis, out, dtype
     )
 
@@ -137,9 +162,9 @@ def unit_norm(
     array([[ 0.6, -0.8],
            [ 0. ,  0. ]])
     """
-    if ord not in tuple(_NORMS):
+    if ord not in tuple(NORMS):
         raise ValueError(f"ord must be 1, 2 or inf, not {ord!r}")
-    return _fit_and_apply(_NORMS[ord], x, axis, out, dtype)
+    return fit_and_apply(NORMS[ord], x, axis, out, dtype)
 
 
 def whiten(

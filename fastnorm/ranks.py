@@ -1,7 +1,7 @@
 """Exact quantiles of any source that can be read more than once."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,33 +9,49 @@ from numpy.typing import ArrayLike
 
 from fastnorm import backend, clusters, narrowing, stored
 from fastnorm.arguments import probabilities
-from fastnorm.arrays import unwrap
-from fastnorm.axes import Axes, AxisLike, Pattern, as_axes, feature_shape, pattern_of, reduced_axes
+from fastnorm.axes import (
+    Axes,
+    AxisLike,
+    Pattern,
+    as_axes,
+    feature_shape,
+    names_of,
+    pattern_of,
+    reduced_axes,
+)
+from fastnorm.columns import Columns
+from fastnorm.compressed import Compressed
 from fastnorm.containers import Array, Data
 from fastnorm.device_arrays import part_of
 from fastnorm.dtypes import Floats
 from fastnorm.formulas.moments import Moments, no_moments
+from fastnorm.intake import take
 from fastnorm.layout import kept_items, slab_along, slabs
 from fastnorm.sources import is_chunked
 from fastnorm.statistics import Stats, stats
 
 _FEWEST_FEATURES = 16  # in a group: fewer would waste most of each cache line
+_MOST_GATHERED = 2**21  # cells
 
 
 @np.errstate(all="ignore")
-def _interpolate(read: narrowing.Reader, m: Moments, q: Floats, few: int) -> Floats:
+def _interpolate(at_ranks: Callable[[Moments, Any], Floats], m: Moments, q: Floats) -> Floats:
     """NumPy's "linear" quantiles, as (len(q), features)."""
     order = np.argsort(q)
     last = np.maximum(m.weight - 1, 0)[:, None]
     position = last * q[order]
     rank = np.stack([np.floor(position), np.ceil(position)], axis=-1).astype(np.int64)
-    found = narrowing.order_statistics(read, m, rank.reshape(len(rank), -1), few)
+    found = at_ranks(m, rank.reshape(len(rank), -1))
     a, b, t = found[:, 0::2], found[:, 1::2], position - rank[..., 0]
     gap = b - a
     between = np.where(t < 0.5, a + gap * t, b - gap * (1 - t))
     if not np.isfinite(gap).all():
         between = np.where(np.isfinite(gap), between, np.where(a == b, a, a * (1 - t) + b * t))
     return between.T[np.argsort(order)]
+
+
+def _narrowing(read: narrowing.Reader, few: int) -> Callable[[Moments, Any], Floats]:
+    return functools.partial(narrowing.order_statistics, read, few=few)
 
 
 def _of_array(
@@ -47,16 +63,24 @@ def _of_array(
     table, values = np.array(no_moments(np.zeros(shape))), np.full((len(q), *shape), np.nan)
     if not x.size:
         return pattern, table, values
+    if isinstance(x, Compressed):
+        table = engine.moments(x, None, None, axes)
+        at_ranks = functools.partial(engine.order_statistics, x, axes)
+        return pattern, table, _interpolate(at_ranks, Moments(*table), q)
+    engine = backend.choose(part_of(x, (slice(0, 1),) * len(x.shape) + (...,)), None)
     samples, few = x.size // values[0].size, engine.FEW_CANDIDATES
     if samples <= few:
         most = narrowing.MAX_CANDIDATES // max(samples, 8 * len(q))
     else:
         most = narrowing.MAX_BINS // (len(q) * min(samples // 2, 2048))
-    for group in slabs(shape, kept_items(x.strides, axes), max(most, _FEWEST_FEATURES)):
+    most = max(most, _FEWEST_FEATURES)
+    if isinstance(x, Columns):  # a group of them is a copy
+        most = min(most, _MOST_GATHERED // samples)
+    for group in slabs(shape, kept_items(x.strides, axes), most):
         slab = slab_along(group, kept_items(range(len(x.shape)), axes), len(x.shape))
         chunk = engine, part_of(x, slab), None if mask is None else mask[slab], axes
         m = engine.moments(chunk[1], chunk[2], None, axes)
-        found = _interpolate(functools.partial(iter, [chunk]), Moments(*m), q, few)
+        found = _interpolate(_narrowing(functools.partial(iter, [chunk]), few), Moments(*m), q)
         for whole, part in (table, m), (values, found):
             whole[:, *group] = part.reshape(whole[:, *group].shape)
     return pattern, table, values
@@ -79,21 +103,27 @@ def quantiles_and_moments(
         else stored.opened(data, axis, columns)
     )
     if not is_chunked(data) and not isinstance(data, clusters.Blocks):
-        pattern, table, values = _of_array(*unwrap(data, "data"), q, axis)
-        return pattern, Moments(*table.reshape(len(table), -1)), values.reshape(len(q), -1)
+        taken = take(data, "data")
+        pattern, table, values = _of_array(taken.x, taken.mask, q, axis)
+        m = Moments(*table.reshape(len(table), -1))
+        return taken.named(pattern), m, values.reshape(len(q), -1)
     pattern, m = stats(data, axis)._state()
 
     def read() -> Iterator[Any]:
         if isinstance(data, clusters.Blocks):
             yield data, None, None, data.axes
             return
-        for x, mask in (unwrap(chunk, "data") for chunk in data):
+        for chunk in (take(each, "data", names_of(pattern)).gathered() for each in data):
+            x = chunk.x
+            if isinstance(x, Compressed):
+                raise TypeError("quantiles need one sparse matrix; join these with scipy's vstack")
             if x.size:
-                yield backend.choose(x, None), x, mask, reduced_axes(x.shape, pattern, "data")
+                axes = reduced_axes(x.shape, pattern, "data")
+                yield backend.choose(x, None), x, chunk.mask, axes
 
     if not m.weight.size:
         return pattern, m, np.empty((len(q), 0))
-    return pattern, m, _interpolate(read, m, q, narrowing.MAX_CANDIDATES)
+    return pattern, m, _interpolate(_narrowing(read, narrowing.MAX_CANDIDATES), m, q)
 
 
 def quantiles(

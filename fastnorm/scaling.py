@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnorm import backend, clusters, storage
-from fastnorm.arrays import prepare_output, unwrap
 from fastnorm.axes import (
     Names,
     Pattern,
@@ -22,11 +21,16 @@ from fastnorm.device_arrays import part_of
 from fastnorm.dtypes import Floats, dtype_name
 from fastnorm.families import FAMILIES
 from fastnorm.formulas.moments import Moments
+from fastnorm.intake import take
 from fastnorm.jobs import Domain, FaultError, Mapping
 from fastnorm.layout import Ints
 from fastnorm.transform import Transform
 
 _MAX_SHORTCUTS = 16
+
+
+def _nothing_to_do(x: Array, mask: Array | None, out: Array) -> None:
+    """What maps an empty array."""
 
 
 class Scaling(Transform):
@@ -115,13 +119,18 @@ class Scaling(Transform):
             self.method, pattern, self._family, self._parameters[:, chosen], self._constants
         )
 
+    def _strictly(self, x: Data, inverse: bool, out: Data | None = None, dtype: Any = None) -> Data:
+        """Like calling it or its inverse, except that an infinity in `x` is an error."""
+        mapping = self._inverse if inverse else self._forward
+        return self._apply(mapping.refusing_infinity, x, out, dtype, None)
+
     def _apply(
         self, mapping: Mapping, data: Data, out: Data | None, dtype: Any, device: str | None
     ) -> Data:
         # A plain array laid out like an earlier one skips the checks, which cost more than a row.
-        key = shortcut = mask = None
-        if type(data) is np.ndarray and out is None and dtype is None and device is None:
-            key = data.shape, data.strides, data.dtype
+        key = shortcut = mask = taken = None
+        if type(data) is np.ndarray and out is None and device is None and dtype.__hash__:
+            key = data.shape, data.strides, data.dtype, dtype
             shortcut = mapping.prepared.get(key)
         if shortcut:
             run, result_type, axes = shortcut
@@ -130,13 +139,12 @@ class Scaling(Transform):
         elif clusters.is_dask(data):
             return self._lazily(mapping, data, out, dtype, device)
         else:
-            x, mask = unwrap(data, "x")
+            taken = take(data, "x", self.names).bound_for(out)
+            x, mask = taken.x, taken.mask
             axes = reduced_axes(x.shape, self._pattern, "x", batches=True)
             engine = backend.choose(x, device)
-            result, target = prepare_output(data, x, mask, out, dtype, engine)
-            if not x.size:
-                return result
-            run = engine.mapper(mapping, x, mask, target, axes)
+            result, target = taken.output(out, dtype, engine)
+            run = engine.mapper(mapping, x, mask, target, axes) if x.size else _nothing_to_do
             if key and len(mapping.prepared) < _MAX_SHORTCUTS:
                 mapping.prepared[key] = run, target.dtype, axes
         try:
@@ -145,7 +153,7 @@ class Scaling(Transform):
             raise explain_fault(
                 fault, x, target, axes, out is not None, mapping.domain, self.names
             ) from None
-        return result
+        return taken.dressed(result, self._pattern) if taken and out is None else result
 
     def __repr__(self) -> str:
         fields = [f"{self.method} for data shaped {describe(self._pattern)}"]
@@ -154,7 +162,7 @@ class Scaling(Transform):
             fields.append(f"{name}={' '.join(shown.split())}")
         if self._constants:
             fields.append(f"to={self._constants}")
-        if self._family == "clipped_interval":
+        if self._family.startswith("clipped"):
             fields.append("clip=True")
         return f"<Transform {', '.join(fields)}>"
 
@@ -194,7 +202,7 @@ def explain_fault(
 ) -> ValueError:
     feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes], names)
     element = part_of(x, (*(slice(i, i + 1) for i in fault.index), ...))
-    value = Moments(*backend.choose(x, None).moments(element, None, None, ())).low.item()
+    value = Moments(*backend.choose(element, None).moments(element, None, None, ())).low.item()
     message = f"the value {value:.9g} at index {fault.index}, in {feature}, "
     if domain and not domain.holds(value):
         message += f"must be {domain.description}"

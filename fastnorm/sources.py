@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from fastnorm.arrays import unwrap
 from fastnorm.axes import Axes
+from fastnorm.compressed import is_sparse
 from fastnorm.containers import Data
+from fastnorm.intake import take
 
 _END = object()
 _NOT_CHUNKS = str, bytes, os.PathLike, Mapping, memoryview, range
@@ -15,7 +17,7 @@ _NOT_CHUNKS = str, bytes, os.PathLike, Mapping, memoryview, range
 def _is_array(data: Data) -> bool:
     if hasattr(data, "__array__"):
         return bool(getattr(data, "ndim", 1))  # a NumPy or PyTorch scalar is a number
-    return hasattr(data, "__cuda_array_interface__")
+    return hasattr(data, "__cuda_array_interface__") or is_sparse(data)
 
 
 def is_chunked(data: Data) -> bool:
@@ -44,7 +46,7 @@ def _slices(chunks: Iterable[Data], weights: Data, axes: Axes) -> Iterator[tuple
         raise ValueError("weights for chunks must be one 1-D array, or an array for each chunk")
     used = 0
     for chunk in chunks:
-        shape = unwrap(chunk, "data")[0].shape
+        shape = take(chunk, "data").x.shape
         length = shape[min(axis % len(shape) for axis in axes or (0,))] if shape else 1
         if used + length > len(weights):
             raise ValueError(f"weights has {len(weights)} entries, but the data has more samples")

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from fastnorm import backend, clusters, covariance, storage, stored
 from fastnorm.arguments import non_negative
-from fastnorm.arrays import unwrap
 from fastnorm.axes import (
     Axes,
     AxisLike,
@@ -31,6 +30,7 @@ from fastnorm.covariance import Scatter
 from fastnorm.dtypes import Floats
 from fastnorm.files import PathLike
 from fastnorm.formulas.moments import FIELDS, Moments, mean_of, no_moments, variance_of
+from fastnorm.intake import take
 from fastnorm.sources import weighted_chunks
 from fastnorm.weights import broadcast_weights
 
@@ -80,13 +80,14 @@ class Stats:
             axes, cov, columns = self._axes, self._cov, self.names
             self._take(stats(chunk, axes, weights=weights, cov=cov, columns=columns, device=device))
             return self
-        x, mask = unwrap(chunk, "data")
+        taken = take(chunk, "data", self.names)
+        x, mask = taken.x, taken.mask
         engine = backend.choose(x, device)
         if self._table is not None and not x.size:
             return self
         pattern = self._pattern
         if pattern is None or self._table is None:
-            pattern = pattern_of(x.shape, self._axes)
+            pattern = taken.named(pattern_of(x.shape, self._axes))
         axes = reduced_axes(x.shape, pattern, "data")
         if weights is not None:
             weights = broadcast_weights(weights, x, axes)

@@ -16,7 +16,10 @@ from fastnorm.axes import Axes, Names, pattern_of, reduced_axes
 from fastnorm.containers import Data
 from fastnorm.files import blaming
 from fastnorm.formats import grids, tables
+from fastnorm.frames import column_names
+from fastnorm.intake import ColumnsOfChunks, take_columns
 from fastnorm.pipelining import read_ahead
+from fastnorm.sources import is_chunked
 
 
 def is_path(data: Data) -> bool:
@@ -127,12 +130,9 @@ class Source:
     def using(self, columns: Sequence[str] | None) -> "Source":
         if columns is None:
             return self
-        names = (columns,) if isinstance(columns, str) else tuple(columns)
         if not self.is_table:
             raise ValueError("columns is for tables, and this data has no column names")
-        if not names or len(set(names)) < len(names):
-            raise ValueError(f"columns must name one or more columns, each once, not {list(names)}")
-        return replace(self, columns=names)
+        return replace(self, columns=column_names(columns))
 
 
 def source(
@@ -169,10 +169,10 @@ def source(
 
 
 def opened(data: Data, axes: Axes, columns: Sequence[str] | None) -> Data:
-    """Stored data as a `Source` cut along `axes`, and anything else as it is."""
+    """Stored data as a `Source` cut along `axes`, and anything else with just its `columns`."""
     if is_stored(data):
         found = source(data, columns=columns)
         return found if found.axes == axes else replace(found, axes=axes)
-    if columns is not None:
-        raise ValueError("columns is for tables in files and Dask DataFrames")
-    return data
+    if columns is None:
+        return data
+    return ColumnsOfChunks(data, columns) if is_chunked(data) else take_columns(data, columns)

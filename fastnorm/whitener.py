@@ -4,7 +4,7 @@ Kessy, Lewin and Strimmer, "Optimal whitening and decorrelation", 2018, name the
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ import numpy as np
 
 from fastnorm import backend, clusters, covariance, spectrum, stored
 from fastnorm.arguments import non_negative, require_memory
-from fastnorm.arrays import unwrap
 from fastnorm.axes import (
     Axes,
     AxisLike,
@@ -28,6 +27,7 @@ from fastnorm.dtypes import Floats, resolution
 from fastnorm.fitting import Training, training
 from fastnorm.formulas.moments import mean_of, variance_of
 from fastnorm.formulas.rules import is_constant
+from fastnorm.intake import take
 from fastnorm.jobs import centering
 from fastnorm.layout import matrix_shape
 from fastnorm.sources import is_chunked, with_progress
@@ -54,29 +54,25 @@ def _require_squares(features: int) -> None:
 
 def _gather(data: Data, axis: Axes, thin: bool) -> Stats | FewSamples:
     """Hold the samples for as long as they take less room than their covariance would."""
-    chunks, summary = (
-        iter(with_progress(data, None) if is_chunked(data) else [data]),
-        Stats(axis, cov=True),
-    )
+    chunks = iter(with_progress(data, None) if is_chunked(data) else [data])
     held: list[FewSamples] = []
     count, names = 0, data.names if isinstance(data, stored.Source) else None
     for chunk in chunks:
-        x, mask = unwrap(chunk, "data")
+        taken = take(chunk, "data", names)
+        x, mask, names = taken.x, taken.mask, names or taken.names
         if not x.size:
             continue
-        pattern = held[0].pattern if held else named(pattern_of(x.shape, axis), names)
+        pattern = held[0].pattern if held else pattern_of(x.shape, axis)
+        pattern = taken.named(pattern) if taken.names else named(pattern, names)
         axes = reduced_axes(x.shape, pattern, "data")
         samples, features = matrix_shape(x.shape, axes)
         count += samples
         if count >= features or not thin or None not in pattern:
             _require_squares(features)
-            for each in itertools.chain(map(_as_chunk, held), [chunk], chunks):
-                summary.update(each)
-            assert summary._scatter
-            summary._pattern = pattern
-            coarsest = max([summary._scatter.resolution, *(each.resolution for each in held)])
-            summary._scatter = summary._scatter._replace(resolution=coarsest)
-            return summary
+            rest = (take(each, "data", names) for each in chunks)
+            return _summary(
+                itertools.chain(map(_as_chunk, held), [taken], rest), axis, pattern, held
+            )
         size = 8 * count * (features * (2 if held else 1) + _SQUARES * count)
         require_memory(size, f"whitening {count:,} samples of {features:,} features")
         matrix = backend.choose_products(x, None).as_matrix(centering(np.zeros(features)), x, axes)
@@ -89,6 +85,15 @@ def _gather(data: Data, axis: Axes, thin: bool) -> Stats | FewSamples:
         return held[0]
     matrix = np.concatenate([each.matrix for each in held])
     return FewSamples(held[0].pattern, matrix, max(each.resolution for each in held))
+
+
+def _summary(chunks: Iterable[Data], axis: Axes, pattern: Pattern, held: list[FewSamples]) -> Stats:
+    summary = stats(chunks, axis, cov=True, progress=False)
+    scatter = summary._state_with_scatter()[2]
+    # What was held is float64 by now, but no finer than it was.
+    coarsest = max([scatter.resolution, *(each.resolution for each in held)])
+    summary._pattern, summary._scatter = pattern, scatter._replace(resolution=coarsest)
+    return summary
 
 
 def _as_chunk(few: FewSamples) -> Floats:
@@ -107,9 +112,7 @@ def _training(source: Stats | FewSamples, axis: AxisLike, ddof: float) -> tuple[
         covariance.refuse_missing(train.moments.weight < len(source.matrix), source.pattern)
         train.refuse_infinity()
     m = train.moments
-    train.refuse(
-        m.weight <= ddof, f"has a count of {{:g}}, which must exceed ddof={ddof:g}", m.weight
-    )
+    train.refuse_too_few(ddof)
     with np.errstate(all="ignore"):
         std = np.where(is_constant(m.low, m.high), 0, np.sqrt(variance_of(m, ddof)))
     train.refuse_spread(np.isnan(std))

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnorm import backend, clusters, storage
-from fastnorm.arrays import prepare_output, unwrap
 from fastnorm.axes import (
     Pattern,
     component_names,
@@ -20,6 +19,7 @@ from fastnorm.axes import (
 from fastnorm.containers import Data
 from fastnorm.dtypes import FLOAT64, Floats, dtype_name
 from fastnorm.formulas.curves import linear_inverse
+from fastnorm.intake import take
 from fastnorm.jobs import FaultError, Mapping, Product, centering
 from fastnorm.optional import need
 from fastnorm.transform import Transform
@@ -139,18 +139,18 @@ class Whitening(Transform):
     ) -> Data:
         if clusters.is_dask(data):
             return self._lazily(direction, data, out, dtype, device)
-        x, mask = unwrap(data, "x")
+        taken = take(data, "x", names_of(direction.source)).bound_for(out)
+        x, engine = taken.x, backend.choose_products(taken.x, device)
         axes = reduced_axes(x.shape, direction.source, "x", batches=True)
         shape, out_axes = result_shape(x.shape, axes, direction.target)
-        if mask is not None:  # a sample with any value missing has no result
+        if taken.mask is not None:  # a sample with any value missing has no result
             features = tuple(axis for axis in range(x.ndim) if axis not in axes)
-            mask = mask.any(features).reshape(
+            taken.mask = taken.mask.any(features).reshape(
                 [n if i in out_axes else 1 for i, n in enumerate(shape)]
             )
-        result, target = prepare_output(data, x, mask, out, dtype, backend.choose(x, device), shape)
+        result, target = taken.output(out, dtype, backend.choose(x, device), shape)
         try:
             if x.size:
-                engine = backend.choose_products(x, device)
                 engine.multiply(direction.product, x, target, axes, out_axes)
         except FaultError as fault:
             name = dtype_name(target.dtype)
@@ -158,7 +158,13 @@ class Whitening(Transform):
             raise ValueError(
                 f"the result at index {fault.index} is too large for {name}{advice}"
             ) from None
-        return result
+        return taken.dressed(result, direction.target) if out is None else result
+
+    def _renamed(self, pattern: Pattern) -> "Whitening":
+        if not names_of(pattern):
+            return self
+        parts = self._mean, self._scale, self._form, self.eigenvalues, self.eps
+        return Whitening(self.method, pattern, *parts)
 
     def _ends(self, direction: Direction) -> tuple[Pattern, Pattern]:
         return direction.source, direction.target

@@ -61,7 +61,7 @@ def test_data_frames():
     assert list(result) == ["b", "name", "a"]
     assert_allclose(result["a"], reference.standardize(X[:, 0, 0]))
     assert_allclose(fn.standardize(frame["a"]).compute(), result["a"])
-    with pytest.raises(ValueError, match="has no column 'b'"):
+    with pytest.raises(ValueError, match="has no columns named 'b'"):
         fn.fit.standard(frame)(frame[["a"]])
 
 

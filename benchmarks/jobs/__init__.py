@@ -1,5 +1,6 @@
 """The table. Each module adds the rows of one feature."""
 
-from benchmarks.jobs import images, scalers, scaling, whitening
+from benchmarks.jobs import adapter, images, scalers, scaling, whitening
 
-JOBS = {job.name: job for module in (scaling, scalers, whitening, images) for job in module.JOBS}
+_MODULES = scaling, scalers, whitening, images, adapter
+JOBS = {job.name: job for module in _MODULES for job in module.JOBS}

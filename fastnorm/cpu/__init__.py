@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from fastnorm.cpu import apply, reduce, sift
 from fastnorm.cpu.kernel import compiled
-from fastnorm.cpu.panels import PanelType, Spacing
+from fastnorm.cpu.panels import NO_WEIGHTS
 from fastnorm.cpu.scalars import INTEGERS, REALS
 from fastnorm.cpu.tables import aligned, table_type
 from fastnorm.cpu.threads import run_in_parallel
 from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, Tiling, Work, tile
-from fastnorm.dtypes import FLOAT64, DType, Floats, overflow_limit
+from fastnorm.dtypes import DType, Floats, overflow_limit
 from fastnorm.formulas.moments import FIELDS, Lens, itself
 from fastnorm.formulas.sieve import Tree
 from fastnorm.jobs import NO_FAULT, Mapping, Scaler, fault_error
@@ -27,7 +27,6 @@ Launch: TypeAlias = Callable[[tuple[Any, ...]], int]
 _MOMENTS = table_type(FIELDS)
 _NODES = types.CPointer(types.int32)
 FEW_CANDIDATES = 2**14  # for each feature; selecting among them beats another pass
-_REHEARSAL, _PERFORMANCE = np.ones(1, np.int64), np.zeros(1, np.int64)
 _remembered = functools.lru_cache(maxsize=256)
 
 
@@ -67,6 +66,15 @@ def merge_into(total: Floats, parts: Floats) -> None:
         launch((sizes, total, parts))
 
 
+def merged_columns(table: Floats) -> Floats:
+    """The moments of all of a table's features together."""
+    while (half := table.shape[1] // 2) > 0:
+        total = table[:, :half].copy()
+        merge_into(total, table[:, half : 2 * half].copy())
+        table = np.concatenate([total, table[:, 2 * half :]], axis=1)
+    return table
+
+
 @_remembered
 def _plan_moments(
     shape: Ints, axes: Ints, forms: Forms, lens: Lens
@@ -91,18 +99,19 @@ def moments(
     return layout.to_c_order(total)
 
 
-def _shared_values(constants: tuple[float, ...], dtype: DType) -> Floats:
+def shared_values(constants: tuple[float, ...], dtype: DType) -> Floats:
     return np.array([*constants, overflow_limit(dtype)])
 
 
 @_remembered
 def _plan_map(
-    shape: Ints, axes: Ints, forms: Forms, curve: Any, rows: int, constants: int
+    shape: Ints, axes: Ints, forms: Forms, rows: int, constants: int, *formulas: Any
 ) -> tuple[Launch, Layout, Tiling]:
     layout = canonical(shape, axes, forms)
     tiling = tile(layout, forms, Work.MAP)
     tables = table_type(rows), table_type(1 + constants)
-    return _tiled_launcher(apply.map_task, tiling, *tables, curve, _painter(tiling)), layout, tiling
+    launch = _tiled_launcher(apply.map_task, tiling, *tables, *formulas, _painter(tiling))
+    return launch, layout, tiling
 
 
 def mapper(
@@ -110,15 +119,13 @@ def mapper(
 ) -> Callable[[Array, Array | None, Array], None]:
     """A function that applies `mapping` to non-empty arrays laid out like these."""
     rows, constants = len(mapping.parameters), len(mapping.constants)
-    forms = forms_of(x, mask, out)
-    launch, layout, tiling = _plan_map(x.shape, axes, forms, mapping.curve, rows, constants)
-    geometry, shared = tiling.geometry, _shared_values(mapping.constants, out.dtype)
+    forms, formulas = forms_of(x, mask, out), (mapping.curve, mapping.refused)
+    launch, layout, tiling = _plan_map(x.shape, axes, forms, rows, constants, *formulas)
+    geometry, shared = tiling.geometry, shared_values(mapping.constants, out.dtype)
     table = layout.to_memory_order(mapping.parameters)
     if tiling.fold > 1:
         table = np.tile(table.reshape(rows, -1, layout.kept[0].size), tiling.fold)
-    if (
-        table.size > 1024 or not table.flags.c_contiguous
-    ):  # from the second-level cache, alignment shows
+    if table.size > 1024 or not table.flags.c_contiguous:  # beyond the first cache, alignment shows
         table, values = aligned(np.empty, *table.shape), table
         table[...] = values
 
@@ -133,17 +140,18 @@ def mapper(
 @_remembered
 def _plan_fit_and_map(
     shape: Ints, axes: Ints, forms: Forms, scaler: Scaler
-) -> tuple[Launch, Any, Floats] | None:
+) -> tuple[Launch, Any, Floats, Array] | None:
     layout = canonical(shape, axes, forms)
     tiling = tile(layout, forms, Work.BOTH)
     if tiling.shares > 1:
         return None
     assert forms[2]
-    shared = _shared_values(scaler.constants, forms[2][0])
-    arrays = table_type(len(shared)), INTEGERS, PanelType(FLOAT64, Spacing.ONES)
+    shared = shared_values(scaler.constants, forms[2][0])
+    arrays = table_type(len(shared)), INTEGERS, NO_WEIGHTS
     formulas = scaler.lens, scaler.rule, scaler.curve, _sweep(tiling), _painter(tiling)
     launch = _tiled_launcher(apply.fit_and_map_task, tiling, *arrays, *formulas)
-    return launch, tiling.geometry, shared
+    fewest = layout.samples * scaler.complete
+    return launch, tiling.geometry, shared, np.array([[True, fewest], [False, fewest]], np.int64)
 
 
 def fit_and_map(scaler: Scaler, x: Array, mask: Array | None, out: Array, axes: Ints) -> bool:
@@ -151,9 +159,9 @@ def fit_and_map(scaler: Scaler, x: Array, mask: Array | None, out: Array, axes: 
     plan = _plan_fit_and_map(x.shape, axes, forms_of(x, mask, out), scaler)
     if plan is None:
         return False
-    launch, geometry, shared = plan
+    launch, geometry, shared, modes = plan
     # In place, find any feature that cannot be fitted before overwriting the others.
-    for mode in (_REHEARSAL, _PERFORMANCE) if np.may_share_memory(x, out) else (_PERFORMANCE,):
+    for mode in modes if np.may_share_memory(x, out) else (modes[1],):
         fault = launch((geometry, x, mask, out, shared, mode))
         if fault != NO_FAULT:
             raise fault_error(fault, out.ctypes.data, out.shape, out.strides)

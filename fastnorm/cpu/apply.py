@@ -24,21 +24,21 @@ from fastnorm.cpu.tiling import (
     panels_at,
     run_length,
 )
-from fastnorm.formulas.curves import Curve, Values, is_fault
+from fastnorm.formulas.curves import Curve, Refusal, Values, is_fault, nothing
 from fastnorm.formulas.moments import FIELDS, Lens, Moments
 from fastnorm.formulas.ops import Real, formula, where
 from fastnorm.formulas.rules import Rule, is_usable
 from fastnorm.jobs import NO_FAULT, UNUSABLE
 
-# The curve, its constants, and the magnitude at which the output overflows.
-Mapping: TypeAlias = tuple[Curve, Values, Real]
+# The curve, its constants, the magnitude at which the output overflows, and the refused inputs.
+Mapping: TypeAlias = tuple[Curve, Values, Real, Refusal]
 Painter: TypeAlias = Callable[[Operands, Panel, Mapping, int, int, int], int]
 
 
 @formula
-def mapping_of(curve: Curve, constants: Panel) -> Mapping:
+def mapping_of(curve: Curve, constants: Panel, refused: Refusal) -> Mapping:
     shared = one_column(constants, 0)
-    return curve, shared, shared[len(shared) - 1]
+    return curve, shared, shared[len(shared) - 1], refused
 
 
 @formula
@@ -47,14 +47,14 @@ def _map_vector(
 ) -> int:
     """Transform one vector and return the address of any fault, which keeps its input."""
     source, mask, out = operands
-    curve, constants, limit = mapping
+    curve, constants, limit, refused = mapping
     prefetch(source, row, column + AHEAD)
     x = load(source, row, column, count)
     visible = load(mask, row, column, count) == 0.0
     y = where(visible, curve(x, feature, constants), x)
     fault = NO_FAULT
-    if first_true(abs(y) >= limit) < LANES:  # rare, and cheaper to rule out than a fault
-        faulty = is_fault(x, y, limit) & visible
+    if first_true((abs(y) >= limit) | refused(x)) < LANES:  # cheaper to rule out than a fault
+        faulty = (is_fault(x, y, limit) | refused(x)) & visible
         y = where(faulty, x, y)
         if first_true(faulty) < LANES:
             fault = address_of(out, row, column + first_true(faulty))
@@ -112,12 +112,13 @@ def map_task(
     parameters: Panel,
     constants: Panel,
     curve: Curve,
+    refused: Refusal,
     paint: Painter,
 ) -> int:
     """Transform a block. `parameters` has a column for each feature, repeated for each fold."""
     block = block_of(task, g)
     table = window(parameters, 8 * block.feature * g.fold, 8 * g.features * g.fold, 8)
-    mapping = mapping_of(curve, constants)
+    mapping = mapping_of(curve, constants, refused)
     return _map_block((x, mask, out), table, mapping, g, block, paint)
 
 
@@ -129,7 +130,7 @@ def fit_and_map_task(
     mask: Panel,
     out: Panel,
     constants: Panel,
-    rehearsal: Any,
+    mode: Any,
     no_weights: Panel,
     lens: Lens,
     rule: Rule,
@@ -137,19 +138,23 @@ def fit_and_map_task(
     sweep: Sweep,
     paint: Painter,
 ) -> int:
-    """Fit whole features and transform them while they are in cache. A rehearsal only fits."""
+    """Fit whole features and transform them while they are in cache.
+
+    `mode` says whether this is a rehearsal, which only fits, and how many values a feature needs.
+    """
     block = block_of(task, g)
     moments, table = scratch_table(FIELDS, MAX_STRIP), scratch_table(2, MAX_STRIP)
-    mapping = mapping_of(curve, constants)
+    mapping, rehearsal, fewest = mapping_of(curve, constants, nothing), mode[0], mode[1]
     summarize(moments, (x, mask, no_weights, lens), g, block, sweep)
     for column in range(0, block.width, LANES):
         m = Moments(*read_columns(moments, column, LANES))
         center, scale = rule(m, mapping[1])
-        if not all_true(is_usable(m, center, scale) | (lane_numbers() >= block.width - column)):
+        usable = is_usable(m, center, scale) & (m.weight >= fewest)
+        if not all_true(usable | (lane_numbers() >= block.width - column)):
             return UNUSABLE
         parameters = center, 1.0 / scale
         for copy in range(column, block.width * g.fold, block.width):
             write_columns(table, copy, block.width - column, parameters)
-    if rehearsal[0]:
+    if rehearsal:
         return NO_FAULT
     return _map_block((x, mask, out), table, mapping, g, block, paint)

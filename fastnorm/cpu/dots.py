@@ -26,7 +26,7 @@ from fastnorm.cpu.panels import (
 from fastnorm.cpu.reduce import AHEAD
 from fastnorm.cpu.tables import aligned, scratch_table
 from fastnorm.dtypes import FLOAT64, Floats
-from fastnorm.formulas.curves import linear, linear_inverse
+from fastnorm.formulas.curves import linear, linear_inverse, nothing
 from fastnorm.formulas.elements import F64, I64, Builder, Value
 from fastnorm.formulas.ops import NAN, formula, sqrt, where
 from fastnorm.jobs import NO_FAULT
@@ -78,7 +78,7 @@ def _tile_product(_: Any, a: Any, row: Any, b: Any, column: Any, depth: Any) -> 
 
 @formula
 def _stage(x: Panel, no_mask: Panel, staged: Panel, table: Panel, width: int, rows: int) -> None:
-    unchecked = linear, (), every_lane(NAN)
+    unchecked = linear, (), every_lane(NAN), nothing
     map_across((x, no_mask, staged), window(table, 0, 8 * width, 8), unchecked, width, rows, 1)
 
 
@@ -162,7 +162,7 @@ def product_task(
         _zeroed(scratch_table(1, _ROOM), width),
     )
     table = window(after, 0, 8 * width, 8)
-    finish, fault = mapping_of(linear_inverse, constants), NO_FAULT
+    finish, fault = mapping_of(linear_inverse, constants, nothing), NO_FAULT
     stop, step = min((task + 1) * share, samples), _BLOCK
     for start in range(task * share, stop, step):
         rows = min(step, stop - start)

@@ -36,7 +36,7 @@ def _unpacker(parameters: tuple[Any, ...]) -> Any:
 
     def argument(context: Any, builder: Builder, kind: Any, arrays: Value, index: int) -> Value:
         absent = isinstance(kind, PanelType) and kind.spacing in (Spacing.ZEROS, Spacing.ONES)
-        if absent or isinstance(kind, types.Function):
+        if absent or isinstance(kind, types.Function | types.NoneType):
             return context.get_constant_null(kind)
         data = read_word(builder, read_word(builder, arrays, _TUPLE_ITEMS + 8 * index), _ARRAY_DATA)
         if isinstance(kind, PanelType):

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from fastnorm.cpu.lanes import HAS_HALF, LANES, primitive, reals, shuffle, splat, vector_of
-from fastnorm.dtypes import DType
+from fastnorm.dtypes import FLOAT64, DType
 from fastnorm.formulas.elements import F64, I32, I64, Builder, Codec, Value, call_llvm
 
 Panel: TypeAlias = Any  # a value of PanelType, inside a kernel
@@ -39,6 +39,9 @@ class PanelType(types.Type):
     def __init__(self, element: DType, spacing: Spacing, rows: int = 0, every: int = 0) -> None:
         super().__init__(f"panel({element.str}, {spacing.name}, {rows}, {every})")
         self.element, self.spacing, self.rows, self.every = element, spacing, rows, every
+
+
+NO_MASK, NO_WEIGHTS = PanelType(FLOAT64, Spacing.ZEROS), PanelType(FLOAT64, Spacing.ONES)
 
 
 @register_model(PanelType)

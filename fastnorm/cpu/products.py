@@ -13,7 +13,7 @@ import numpy as np
 from fastnorm import cpu
 from fastnorm.cpu import Array, dots
 from fastnorm.cpu.kernel import compiled
-from fastnorm.cpu.panels import PanelType, Spacing
+from fastnorm.cpu.panels import NO_MASK, NO_WEIGHTS, PanelType, Spacing
 from fastnorm.cpu.scalars import INTEGERS
 from fastnorm.cpu.tables import aligned, table_type
 from fastnorm.cpu.threads import on_one_thread
@@ -38,7 +38,7 @@ from fastnorm.layout import (
     slab_along,
 )
 
-_NO_MASK, _TWO_ROWS = PanelType(FLOAT64, Spacing.ZEROS), table_type(2)
+_TWO_ROWS = table_type(2)
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -93,7 +93,7 @@ def _most_squares(features: int) -> int:
 def _fused_gram(x: Array, weights: Array | None, mean: Floats) -> Floats:
     (samples, width), side = x.shape, dots.padded(x.shape[1])
     tasks, share = _shares(samples, min(side * side, 2**11), _most_squares(width))
-    kind, weight_step = PanelType(FLOAT64, Spacing.ONES), 0
+    kind, weight_step = NO_WEIGHTS, 0
     if weights is not None:
         kind, weight_step = PanelType(weights.dtype, Spacing.REPEATED), weights.strides[0]
     kernel = compiled(dots.gram_task, INTEGERS, _panel(x), kind, *[table_type(0)] * 3)
@@ -167,7 +167,7 @@ def _fused_product(product: Product, x: Array, out: Array) -> int:
         product.prepared["packed"] = dots.packed(product.first)
     tasks, share = _shares(samples, depth * dots.padded(width), 64)
     tables = _TWO_ROWS, table_type(0), _TWO_ROWS, table_type(1)
-    kernel = compiled(dots.product_task, INTEGERS, _panel(x), _NO_MASK, _panel(out), *tables)
+    kernel = compiled(dots.product_task, INTEGERS, _panel(x), NO_MASK, _panel(out), *tables)
     sizes = np.array([samples, share, depth, *x.strides, width, *out.strides])
     parameters = product.before.parameters, product.prepared["packed"], product.finish.parameters
     limit = np.array([overflow_limit(out.dtype)])

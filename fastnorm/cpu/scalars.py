@@ -43,6 +43,7 @@ def look_up(_: Any, table: Any, index: Any) -> Any:
     """`table[index]`, which LLVM will not turn into a gather: those are slower than plain loads."""
 
     def emit(builder: Builder, table: Value, index: Value) -> Value:
-        return builder.load_atomic(builder.gep(table, [index]), "monotonic", align=4)
+        return builder.load_atomic(builder.gep(table, [index]), "monotonic", align=size)
 
+    size = table.dtype.bitwidth // 8
     return primitive(table.dtype(table, types.intp), emit)

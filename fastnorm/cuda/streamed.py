@@ -130,11 +130,8 @@ def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> 
 
 
 def _apply(mapping: Mapping, axes: Ints, x: Array, mask: Array | None, out: Array) -> None:
-    parameters = mapping.parameters.reshape(-1, *kept_items(x.shape, axes))
-
     def transform(stage: _Stage, slab: Slab) -> FaultError | None:
-        ours = parameters[:, *kept_items(slab, axes)].reshape(len(parameters), -1)
-        part = mapping if ours.size == parameters.size else mapping.with_parameters(ours)
+        part = mapping.of_slab(x.shape, axes, slab)
         values = stage.data.send(x[slab], None if mask is None else mask[slab])
         results, target = stage.other.views(x[slab], out.dtype)
         fault = None

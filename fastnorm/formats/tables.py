@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fastnorm.frames import result_columns
 from fastnorm.optional import need
 
 Batch: TypeAlias = Any
@@ -182,22 +183,17 @@ def with_results(
     batch: Batch, old: dict[str, Column], names: Sequence[str], results: NDArray[Any]
 ) -> Batch:
     """The batch with its `old` columns replaced: in their places, or at the end if renamed."""
-    arrow, columns = _arrow(), list(zip(batch.schema.names, batch.columns, strict=True))
-    if clash := set(names) & set(batch.schema.names) - set(old):
-        raise ValueError(f"the result's column {min(clash)!r} would replace another of that name")
-    new = {}
-    for name, values in zip(names, results.T, strict=True):
-        gaps = (
-            old[name].is_null().to_numpy(zero_copy_only=False) & np.isnan(values)
-            if name in old
-            else None
-        )
-        new[name] = arrow.array(values, mask=gaps)
-    kept = [
-        (name, new.get(name, column)) for name, column in columns if name in new or name not in old
-    ]
-    headings, arrays = zip(*kept, *((n, new[n]) for n in new if n not in old), strict=True)
-    return arrow.RecordBatch.from_arrays(list(arrays), list(headings))
+    arrow, headings, arrays = _arrow(), [], []
+    for place, result in result_columns(batch.schema.names, list(old), names):
+        if result is None:
+            headings.append(batch.schema.names[place])
+            arrays.append(batch.column(place))
+            continue
+        name, values = names[result], results[:, result]
+        nulls = name in old and old[name].is_null().to_numpy(zero_copy_only=False)
+        headings.append(name)
+        arrays.append(arrow.array(values, mask=nulls & np.isnan(values)))
+    return arrow.RecordBatch.from_arrays(arrays, headings)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from fastnorm.formulas.ops import INF, NAN, Flag, Real, clip, formula, greater, 
 
 Values: TypeAlias = Sequence[Real]
 Curve: TypeAlias = Callable[[Real, Values, Values], Real]
+Refusal: TypeAlias = Callable[[Real], Flag]  # which inputs are faults, whatever their result
 
 # r * (1 / r) rounds to 1 or to this, the float64 just below it.
 _ALMOST_ONE = 1.0 - 2.0**-53
@@ -28,6 +29,16 @@ _SINE_TERMS = tuple(
 def is_fault(x: Real, y: Real, limit: Real) -> Flag:
     """Whether a finite `x` gave a `y` that would be stored as infinity."""
     return (abs(y) >= limit) & (abs(x) < INF)
+
+
+@formula
+def nothing(x: Real) -> Flag:
+    return x < x
+
+
+@formula
+def infinities(x: Real) -> Flag:
+    return abs(x) == INF
 
 
 @formula
@@ -49,6 +60,11 @@ def _snapped(share: Real) -> Real:
 @formula
 def ratio(x: Real, feature: Values, constants: Values) -> Real:
     return _snapped(linear(x, feature, constants))
+
+
+@formula
+def clipped_ratio(x: Real, feature: Values, constants: Values) -> Real:
+    return clip(ratio(x, feature, constants), -1.0, 1.0)
 
 
 @formula

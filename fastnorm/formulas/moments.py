@@ -53,6 +53,12 @@ def magnitude(x: Real) -> Real:
 
 
 @formula
+def presence(x: Real) -> Real:
+    """The same for every value, NaN included."""
+    return 0.0
+
+
+@formula
 def no_moments(zero: Real) -> Moments:
     """The summary of no data, in values of the same kind as `zero`."""
     return Moments(zero, zero, zero, zero, zero + INF, zero - INF)

@@ -1,0 +1,114 @@
+"""What the estimators share: a fitted `Transform` that stays true to their attributes."""
+
+import abc
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+
+from fastnorm.axes import Pattern, named
+from fastnorm.containers import Data
+from fastnorm.fitting import Training
+from fastnorm.scaling import Scaling
+from fastnorm.sklearn.inputs import Input, checked_input
+from fastnorm.statistics import Stats, stats
+
+
+class Adapter(TransformerMixin, BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = False
+        return tags
+
+    def _forget(self) -> None:
+        for name in list(vars(self)):
+            if name in ("_stats", "_fitted", "_rebuilt") or (name[-1] == "_" != name[0]):
+                delattr(self, name)
+
+    def _pattern(self, features: int) -> Pattern:
+        return named((None, features), tuple(getattr(self, "feature_names_in_", ())))
+
+    def _with_chunk(self, X: Input, sample_weight: Data | None, cov: bool = False) -> Stats:
+        """The statistics so far together with those of `X`, which are not yet kept."""
+        if sample_weight is not None:
+            as_long = np.empty((X.shape[0], 0))
+            sample_weight = _check_sample_weight(sample_weight, as_long, dtype=np.float64)
+        with X:
+            chunk = stats(X.data, weights=sample_weight, cov=cov)
+            self._training(chunk).refuse_infinity()
+        return self._stats + chunk if "_stats" in vars(self) else chunk
+
+    def _training(self, s: Stats) -> Training:
+        moments = s._state()[1]
+        return Training(type(self).__name__, self._pattern(len(moments.weight)), moments)
+
+
+class Scaler(Adapter, metaclass=abc.ABCMeta):
+    # What `transform` depends on. Programs set these by hand, and then they rule.
+    _settings: ClassVar[tuple[str, ...]]
+    _formats: tuple[str, ...]  # of sparse input to `transform`
+
+    @abc.abstractmethod
+    def _from_attributes(self) -> Scaling:
+        """The transform that the attributes describe, to their precision."""
+
+    def _reset(self) -> None:
+        """What scikit-learn's `fit` calls before `partial_fit`."""
+        self._forget()
+
+    def _refuse_sparse(self, verb: str) -> None:
+        """Raise if, with these parameters, it cannot `verb` a sparse matrix."""
+
+    def _fingerprint(self) -> list[Any]:
+        values = map(vars(self).get, self._settings)
+        return [np.asarray(v).tobytes() if hasattr(v, "__len__") else v for v in values]
+
+    def _keep(self, transform: Scaling) -> None:
+        self._fitted = self._fingerprint(), transform
+
+    def to_transform(self) -> Scaling:
+        """The fitted `fastnorm.Transform`, which can be saved without pickle."""
+        fingerprint, transform = vars(self).get("_fitted", (None, None))
+        if fingerprint == self._fingerprint():
+            return transform
+        check_is_fitted(self)
+        if vars(self).get("_rebuilt", (None,))[0] != self._fingerprint():
+            self._rebuilt = self._fingerprint(), self._from_attributes()
+        return self._rebuilt[1]
+
+    def _scaling(
+        self, method: str, center: Any, scale: Any, family: str = "linear", ends: Any = ()
+    ) -> Scaling:
+        features = getattr(self, "n_features_in_", 1)
+        table = np.array(np.broadcast_arrays(center, scale, np.empty(features))[:2], np.float64)
+        if table.ndim != 2 or (table[1] == 0).any():
+            raise ValueError("scale_ must have a number other than 0 for each feature")
+        return Scaling(method, self._pattern(table.shape[1]), family, table, ends)
+
+    def _input(self, X: Data, reset: bool, formats: tuple[str, ...]) -> Input:
+        taken = checked_input(self, X, reset=reset, sparse=formats)
+        if formats and type(X) is not np.ndarray and taken.is_sparse:
+            self._refuse_sparse("center")
+        return taken
+
+    def _chunk(self, X: Data, formats: tuple[str, ...]) -> Input:
+        """Input to `partial_fit`, which can go on only from statistics that it took itself."""
+        first = not hasattr(self, "n_samples_seen_")
+        if first:
+            self._forget()
+        elif "_stats" not in vars(self):
+            raise ValueError("partial_fit cannot go on from attributes that were set by hand")
+        return self._input(X, first, formats)
+
+    def _forward(self, X: Data, copy: bool) -> Data:
+        transform = self.to_transform()
+        with self._input(X, False, self._formats) as taken:
+            return transform._strictly(taken.data, False, **taken.destination(copy))
+
+    def _backward(self, X: Data, copy: bool) -> Data:
+        transform = self.to_transform()
+        with Input(X, self, sparse=self._formats) as taken:
+            if taken.is_sparse:
+                self._refuse_sparse("uncenter")
+            return transform._strictly(taken.data, True, **taken.destination(copy))

@@ -1,0 +1,136 @@
+"""scikit-learn's rules for input, kept without its passes over the data or its copies.
+
+Kernels find infinity and NaN on their way. Only then is scikit-learn asked, for its message.
+"""
+
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, validate_data
+
+from fastnorm.columns import Columns
+from fastnorm.compressed import is_sparse
+from fastnorm.containers import Data, is_instance
+from fastnorm.dtypes import FLOAT64, DType
+from fastnorm.frames import Frame, PandasFrame, frame_of
+from fastnorm.intake import Intake, take
+from fastnorm.statistics import stats
+
+_FLOATS = np.float64, np.float32, np.float16
+BOTH_FORMATS = "csr", "csc"
+
+
+def _is_readable(dtype: DType) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def _float_type(*dtypes: DType) -> DType:
+    common = np.result_type(*dtypes)
+    return common if common in _FLOATS else FLOAT64
+
+
+def _is_dense_and_numeric(frame: Frame) -> bool:
+    sparse = (is_instance(kind, "pandas", "SparseDtype") for kind in set(frame.kinds))
+    return all(frame.native.shape) and all(map(_is_readable, set(frame.dtypes))) and not any(sparse)
+
+
+class Input:
+    """`X` as the kernels will read it. Within `with`, their refusal of it is scikit-learn's."""
+
+    def __init__(
+        self,
+        X: Data,
+        estimator: Any = None,
+        *,
+        sparse: tuple[str, ...] = (),
+        allow_nan: bool = True,
+        flat: bool = False,
+        narrow: bool = False,
+    ) -> None:
+        """`sparse` are the accepted formats; others become the first. `flat` accepts 1-D.
+
+        A Polars frame gives float64 unless `narrow` is set.
+        """
+        self.given, self._estimator, self._allow_nan = X, estimator, allow_nan
+        self.values: Data = X
+        if type(X) is np.ndarray and X.ndim == 2 and X.size and _is_readable(X.dtype):
+            self.dtype = X.dtype if X.dtype in _FLOATS else FLOAT64
+        elif (frame := frame_of(X)) and _is_dense_and_numeric(frame):
+            self.values = frame.values(range(len(frame.dtypes)))
+            self.given = None  # a frame is never changed
+            plain = frame.has_numpy_types if isinstance(frame, PandasFrame) else narrow
+            self.dtype = _float_type(*set(frame.dtypes)) if plain else FLOAT64
+        else:
+            numbers = _is_readable(X.dtype) if is_sparse(X) else False
+            self.values = check_array(
+                np.ma.filled(X.astype(_float_type(X.dtype)), np.nan) if np.ma.isMA(X) else X,
+                accept_sparse=sparse or False,
+                dtype=None if numbers else _FLOATS,
+                ensure_all_finite=False,
+                ensure_2d=not flat,
+                estimator=estimator,
+                input_name="X",
+            )
+            self.dtype = _float_type(self.values.dtype)
+        self.shape = self.values.shape
+        self._taken: Intake | None = None
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.values)
+
+    @property
+    def data(self) -> Data:
+        """What to pass to fastnorm, which then checks a sparse matrix only once."""
+        if self._taken is None and type(self.values) is not np.ndarray:
+            self._taken = take(self.values, "X")
+        return self._taken or self.values
+
+    def destination(self, copy: bool) -> dict[str, Any]:
+        """Where a result goes. Before it may overwrite the input, that is checked whole."""
+        values = self.values
+        memory = values.data if self.is_sparse else values
+        ours = values is self.given or isinstance(self.given, np.memmap)
+        if copy or not ours or memory.dtype != self.dtype or not memory.flags.writeable:
+            return {"dtype": self.dtype}
+        self.require_finite(memory)
+        return {"out": values}
+
+    def require_finite(self, values: Data) -> None:
+        s = stats(values, None)
+        gaps = s.count() < values.size and not self._allow_nan
+        if gaps or np.isinf([s.min(), s.max()]).any():
+            raise ValueError("X is not finite, or its result overflows")
+
+    def __enter__(self) -> "Input":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if isinstance(error, ValueError):
+            values = self.values.whole() if isinstance(self.values, Columns) else self.values
+            check_array(
+                values,
+                accept_sparse=True,
+                ensure_2d=False,
+                ensure_all_finite="allow-nan" if self._allow_nan else True,
+                estimator=self._estimator,
+                input_name="X",
+            )
+
+
+def checked_input(estimator: Any, X: Data, *, reset: bool, **options: Any) -> Input:
+    """As `validate_data` does, record the features of `X` or compare them with the record."""
+    state = vars(estimator)
+    if type(X) is np.ndarray and "feature_names_in_" not in state:
+        taken = Input(X, estimator, **options)
+        if reset:
+            estimator.n_features_in_ = taken.shape[1]
+        if state.get("n_features_in_") == taken.shape[1]:
+            return taken
+    else:
+        taken = Input(X, estimator, **options)
+    validate_data(
+        estimator, X if hasattr(X, "shape") else taken.values, reset=reset, skip_check_array=True
+    )
+    return taken
