@@ -4,15 +4,17 @@ import argparse
 import datetime
 import os
 import platform
+import sys
+import warnings
 from importlib import metadata
 from pathlib import Path
 
 import numba
 
-from benchmarks import report
-from benchmarks.job import FULL_SIZE
+from benchmarks import report, startup, sweep
+from benchmarks.job import FULL_SIZE, Job
 from benchmarks.jobs import JOBS, cuda, files
-from benchmarks.timing import event_clock, measure, wall_clock
+from benchmarks.timing import Clock, Result, event_clock, measure, wall_clock
 from fastnorm.backend import describe_gpu
 
 ROOT = Path(__file__).parent.parent
@@ -45,49 +47,75 @@ def _setting(hardware: str) -> str:
     return f"Measured {datetime.date.today():%B %Y} on {hardware}, with {versions}."
 
 
-def main(arguments: list[str] | None = None) -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("-k", metavar="TEXT", default="", help="only jobs whose name has this")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument(
-        "--files", action="store_true", help="files, Dask and peak memory; needs 40 GB"
-    )
-    parser.add_argument("--mib", type=float, help="size of each input (256, or 4096 on a GPU)")
-    parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args(arguments)
-    on_gpu = options.device == "cuda"
-    if on_gpu and describe_gpu().startswith("none"):
-        parser.error(f"GPU: {describe_gpu()}")
-    jobs, size, clock = (
-        (cuda.JOBS, cuda.FULL_SIZE, event_clock)
-        if on_gpu
-        else (JOBS.values(), FULL_SIZE, wall_clock)
-    )
-    if options.files:
-        jobs, size = files.JOBS, files.FULL_SIZE
-    size = int(options.mib * 2**20) if options.mib else size
-    setting = _setting(describe_gpu() if on_gpu else _processor())
+    parser.add_argument("--mib", type=float, help="size of each input, or the sweep's largest")
+    parser.add_argument("--rounds", type=int, help="default: 7, or 3 in a sweep")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    instead.add_argument("--files", action="store_true", help="and peak memory; needs 40 GB")
+    instead.add_argument("--startup", action="store_true", help="a new process's first result")
+    instead.add_argument("--sweep", action="store_true", help="everything, on random inputs")
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep")
+    parser.add_argument("--draws", type=int, default=4, help="of each operation in the sweep")
+    return parser
 
-    print(setting)
-    results = []
+
+def table_for(options: argparse.Namespace) -> tuple[list[Job], int, Clock]:
+    """The jobs, the size of their inputs, and the clock to time them with."""
+    if options.device == "cuda":
+        return cuda.JOBS, cuda.FULL_SIZE, event_clock
+    if options.files:
+        return files.JOBS, files.FULL_SIZE, wall_clock
+    return startup.JOBS if options.startup else list(JOBS.values()), FULL_SIZE, wall_clock
+
+
+def _run_table(options: argparse.Namespace) -> list[Result]:
+    (jobs, size, clock), results = table_for(options), []
+    size = int(options.mib * 2**20) if options.mib else size
     for job in (job for job in jobs if options.k.lower() in job.name.lower()):
         for source in job.inputs:
-            results.append(measure(job, source, size, options.rounds, clock))
+            results.append(measure(job, source, size, options.rounds or 7, clock))
             if source is job.inputs[0]:
                 print("\n" + report.heading(results[-1]))
             print(report.row(results[-1]), flush=True)
+    return results
 
+
+def _run_sweep(options: argparse.Namespace) -> list[Result]:
+    warnings.simplefilter("ignore")  # the peers', about float16 and empty slices
+    count, results = options.draws * len(sweep.OPERATIONS), []
+    for job in sweep.jobs(options.seed, count, int((options.mib or 1024) * 2**20), options.k):
+        results.append(measure(job, job.inputs[0], 0, options.rounds or 3))
+        print(sweep.row(results[-1]), file=sys.stderr, flush=True)
+    print(f"\n{sweep.table(results)}\n\n{sweep.summary(results)}")
+    return results
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    on_gpu = options.device == "cuda"
+    if on_gpu and describe_gpu().startswith("none"):
+        sys.exit(f"GPU: {describe_gpu()}")
+    print(setting := _setting(describe_gpu() if on_gpu else _processor()))
+    results = _run_sweep(options) if options.sweep else _run_table(options)
     if options.k or options.mib or any(result.missing for result in results):
         print("\nThe docs are rewritten only by a full run with every peer installed.")
         return
-    figures = f"{setting}\n\n{report.tables(results)}"
+    section = next(
+        (s for s in ("files", "startup", "sweep") if getattr(options, s)), options.device
+    )
+    if options.sweep:
+        draws = f"Seed {options.seed}, {options.draws} draws of each operation. The worst ten:"
+        figures = f"{sweep.summary(results)}\n\n{draws}\n\n{sweep.table(results, 10)}"
+    else:
+        figures = report.tables(results)
     if options.files:
         print("\n" + (memory := files.memory_table([2, 20])))
         figures += f"\n\n{memory}"
-    section = "files" if options.files else options.device
-    report.rewrite(ROOT / "docs/performance.md", section, figures)
+    report.rewrite(ROOT / "docs/figures.md", section, f"{setting}\n\n{figures}")
     if section == "cpu":
-        report.rewrite(ROOT / "README.md", "cpu", report.headlines(results))
         report.chart(results, ROOT / "docs/speed.png")
     print("\nRewrote the figures in the docs.")
 

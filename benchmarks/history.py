@@ -2,8 +2,10 @@
 
 import re
 
-from benchmarks.job import FULL_SIZE, Job
+import fastnorm as fn
+from benchmarks.job import FULL_SIZE, Job, Table
 from benchmarks.jobs import JOBS
+from benchmarks.startup import FIRST_RESULT
 
 
 def _suite(name: str, job: Job) -> type:
@@ -27,3 +29,40 @@ def _suite(name: str, job: Job) -> type:
 for _job in JOBS.values():
     _name = re.sub(r"\W", "", _job.name.title())
     globals()[_name] = _suite(_name, _job)
+
+
+class Startup:
+    """Each `timeraw` script runs in a new process."""
+
+    def setup(self) -> None:
+        exec(FIRST_RESULT, {})  # fills the cache
+
+    def timeraw_import(self) -> str:
+        return "import fastnorm; fastnorm.stats"
+
+    def timeraw_first_result(self) -> str:
+        return FIRST_RESULT
+
+    def timeraw_compile(self) -> tuple[str, str]:
+        empty_cache = (
+            "import os, tempfile; folder = tempfile.TemporaryDirectory(); "
+            "os.environ['NUMBA_CACHE_DIR'] = folder.name; import fastnorm.fit"
+        )
+        return FIRST_RESULT, empty_cache
+
+
+class Memory:
+    def setup(self) -> None:
+        self.x = Table(64).make(FULL_SIZE)
+
+    def peakmem_stats(self) -> None:
+        fn.stats(self.x)
+
+    def peakmem_quantiles(self) -> None:
+        fn.quantiles(self.x, 0.5)
+
+    def peakmem_standardize_in_place(self) -> None:
+        fn.standardize(self.x, out=self.x)
+
+    def peakmem_fit_whitening(self) -> None:
+        fn.fit.whiten(self.x)

@@ -9,8 +9,9 @@ import numpy as np
 OURS, LIMIT = "fastnorm", "limit"
 FULL_SIZE = 256 * 2**20
 Call = Callable[[], Any]
-# Takes the job's input and does any untimed set-up, imports included; returns the call to time.
-Contender = Callable[[Any], Call]
+# Takes the job's input and does any untimed set-up, imports included; returns the call to time,
+# or None if it cannot take that input.
+Contender = Callable[[Any], Call | None]
 
 
 class Table(NamedTuple):
@@ -63,5 +64,5 @@ class Job:
     def agree(self, ours: Any, theirs: Any) -> bool:
         a, b = (np.asarray(_stored(self.answer(result))) for result in (ours, theirs))
         return a.size == b.size and np.allclose(
-            a, b.reshape(a.shape), self.tolerance, self.tolerance
+            a, b.reshape(a.shape), self.tolerance, self.tolerance, equal_nan=True
         )

@@ -4,6 +4,7 @@ import numba
 import numpy as np
 
 from benchmarks.job import Call
+from fastnorm.dtypes import result_dtype
 
 
 @numba.njit(parallel=True)
@@ -39,6 +40,18 @@ def copy(x: np.ndarray) -> Call:
 def copy_into(x: np.ndarray) -> Call:
     words, out = _words(x), np.ones_like(_words(x))
     return lambda: _copy(words, out)
+
+
+@numba.njit(parallel=True)
+def _fill(out: np.ndarray) -> None:
+    for i in numba.prange(out.size):
+        out[i] = i
+
+
+def convert(x: np.ndarray) -> Call:
+    """Into a new array of the floats that a transform gives, which can be larger."""
+    words, first = x.size * result_dtype(x.dtype).itemsize // 8, read(x)
+    return copy(x) if words == x.nbytes // 8 else lambda: (first(), _fill(np.empty(words, int)))
 
 
 def read_then_copy(x: np.ndarray) -> Call:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from benchmarks.job import OURS
 from benchmarks.timing import Result
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.1f} ms" if seconds > 5e-4 else f"{seconds * 1e6:.1f} µs"
 
 
@@ -31,7 +30,7 @@ def heading(result: Result) -> str:
 
 
 def row(result: Result) -> str:
-    cells = [result.label, _duration(result.seconds[OURS])]
+    cells = [result.label, duration(result.seconds[OURS])]
     for name in result.job.peers:
         if name in result.missing:
             cells.append(f"needs `{result.missing[name]}`")
@@ -47,15 +46,6 @@ def _by_job(results: list[Result]) -> Iterator[list[Result]]:
 
 def tables(results: list[Result]) -> str:
     return "\n\n".join("\n".join([heading(rows[0]), *map(row, rows)]) for rows in _by_job(results))
-
-
-def headlines(results: list[Result]) -> str:
-    lines = ["| Job | Over the fastest right peer: median (range) |", "|---|--:|"]
-    for rows in _by_job(results):
-        if ratios := [r.speedup for r in rows if r.speedup]:
-            span = f" ({min(ratios):.1f} to {max(ratios):.1f})" * (len(ratios) > 1)
-            lines.append(f"| {rows[0].job.name} | {statistics.median(ratios):.1f}x{span} |")
-    return "\n".join(lines)
 
 
 def rewrite(page: Path, section: str, text: str) -> None:

@@ -1,6 +1,7 @@
 """Running one job: check the answers, then time the contenders in turn."""
 
 import contextlib
+import importlib
 import statistics
 import sys
 import time
@@ -67,7 +68,8 @@ def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_c
     calls = {}
     for name, contender in job.contenders():
         try:
-            calls[name] = contender(data)
+            if call := contender(data):
+                calls[name] = call
         except ModuleNotFoundError as error:
             result.missing[name] = str(error.name)
     with _limited_to(job.threads):
@@ -81,6 +83,10 @@ def _limited_to(threads: int | None) -> Iterator[None]:
         for library in filter(None, (numba, sys.modules.get("torch")) if threads else ()):
             restore.callback(library.set_num_threads, library.get_num_threads())
             library.set_num_threads(threads)
+        if threads:
+            restore.enter_context(
+                importlib.import_module("threadpoolctl").threadpool_limits(1, "blas")
+            )
         yield
 
 

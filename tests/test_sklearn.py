@@ -17,7 +17,7 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
@@ -271,8 +271,8 @@ def test_in_a_parallel_search_with_columns_and_routed_weights():
         columns = ColumnTransformer(
             [("a", scaler, slice(0, 6)), ("b", home.RobustScaler(), [6, 7])]
         )
-        model = LogisticRegression().set_fit_request(sample_weight=False)
-        steps = make_pipeline(columns, model.set_score_request(sample_weight=False))
+        model = RidgeClassifier().set_fit_request(sample_weight=False)
+        steps = make_pipeline(columns, model.set_score_request(sample_weight=True))
         grid = {"columntransformer__a__with_std": [False, True]}
         found = GridSearchCV(steps, grid, n_jobs=2 if home is ours else 1)
         return found.fit(x, y, sample_weight=weights).best_estimator_[0].transform(x)

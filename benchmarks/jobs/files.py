@@ -27,7 +27,7 @@ def _scratch():
     return tempfile.TemporaryDirectory()
 
 
-def _fresh(name):
+def fresh(name):
     shutil.rmtree(_scratch().name)
     Path(_scratch().name).mkdir()
     return Path(_scratch().name, name)
@@ -37,7 +37,7 @@ class Npy(NamedTuple):
     table: Table
 
     def make(self, size):
-        np.save(path := _fresh("x.npy"), self.table.make(size))
+        np.save(path := fresh("x.npy"), self.table.make(size))
         return path
 
     def __str__(self):
@@ -48,7 +48,7 @@ class Folder:
     def make(self, size):
         from PIL import Image
 
-        (folder := _fresh("images")).mkdir()
+        (folder := fresh("images")).mkdir()
         for i, image in enumerate(Images(128, 375, 500).make(size)):
             noise = np.random.default_rng(i).integers(0, 20, image.shape, np.uint8)
             Image.fromarray(image + noise).save(folder / f"{i}.jpg", quality=90)
@@ -149,7 +149,7 @@ def memory_table(gigabytes):
     ]
     block = Table(64).make(25_600_000)
     for size in gigabytes:
-        path, count = _fresh("x.npy"), max(round(size * 1e9 / block.nbytes), 1)
+        path, count = fresh("x.npy"), max(round(size * 1e9 / block.nbytes), 1)
         offset = np.lib.format.open_memmap(path, "w+", block.dtype, (count * len(block), 64)).offset
         with open(path, "r+b") as file:
             file.seek(offset)

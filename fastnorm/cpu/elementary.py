@@ -9,11 +9,12 @@ from fractions import Fraction
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
 from fastnorm.cpu.lanes import primitive, reals, vector_of
 from fastnorm.formulas import ops
 from fastnorm.formulas.elements import F64, I64, Builder, Value
+from fastnorm.formulas.inlining import inline
 from fastnorm.formulas.ops import INF, Real, clip, formula, where
 
 _WORDS, _REALS = vector_of(I64), vector_of(F64)
@@ -27,13 +28,7 @@ _TAN_EIGHTH_PI = math.sqrt(2) - 1
 
 
 def _vector_form(operation: Callable[[Real], Real]) -> Callable[[Any], None]:
-    def register(form: Any) -> None:
-        options = {"forceinline": True, "error_model": "numpy"}
-        overload(operation, strict=False, jit_options=options)(
-            lambda x: form if x == reals else None
-        )
-
-    return register
+    return lambda form: inline(operation, lambda x: form if x == reals else None)
 
 
 def _economized(terms: list[Fraction], low: float, high: float, count: int) -> list[float]:

@@ -7,12 +7,14 @@ thread, so blocks and grids are tiny here.
 import contextlib
 import ctypes
 import itertools
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import cuda
+from numba.cuda.simulator.kernel import _get_kernel_context
 from numpy.typing import NDArray
 
 from fastnorm.dtypes import BFLOAT16, DType
@@ -29,10 +31,31 @@ _offered: dict[int, float] = {}
 _stream_handles = itertools.count(100)
 
 
+class _Shared:
+    """The simulator's own gives two threads different arrays, if both are first to ask."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[Any, NDArray[Any]] = {}
+
+    def array(self, shape: Ints, kind: Any) -> NDArray[Any]:
+        caller = sys._getframe(1)
+        place = caller.f_code, caller.f_lineno
+        return self._arrays.setdefault(place, np.full(shape, np.nan, str(kind)))
+
+
+_shared = _Shared()  # one set serves all blocks, which run in turn
+
+
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         simulated = device_function(function)
-        self._kernel = cuda.jit(np.errstate(all="ignore")(lambda *values: simulated(*values)))
+
+        @np.errstate(all="ignore")
+        def run(*values: Any) -> None:
+            _get_kernel_context()._shared = _shared
+            simulated(*values)
+
+        self._kernel = cuda.jit(run)
 
     def launch(self, device: int, stream: int, blocks: int, *arguments: Any) -> None:
         with _one_at_a_time:

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numba import types
-from numba.extending import overload, register_jitable
+
+from fastnorm.formulas.inlining import inline
 
 # A float64, a NumPy array of them or a vector register of them; `Flag` is a comparison of two.
 Real: TypeAlias = Any
@@ -23,7 +24,7 @@ NAN = math.nan
 
 def formula(function: Function) -> Function:
     """Let kernels inline `function`, which stays callable from Python."""
-    register_jitable(forceinline=True, error_model="numpy", fastmath=False)(function)
+    inline(function, lambda *arguments, **keywords: function)
     return function
 
 
@@ -32,7 +33,7 @@ def _on_scalars(operation: Callable[..., Any], scalar_form: Callable[..., Any]) 
         scalars = all(isinstance(each, types.Number | types.Boolean) for each in arguments)
         return scalar_form if scalars else None
 
-    overload(operation, strict=False, jit_options={"forceinline": True, "fastmath": False})(choose)
+    inline(operation, choose)
 
 
 def where(condition: Flag, if_true: Real, if_false: Real) -> Real:
