@@ -114,7 +114,7 @@ def main(arguments: list[str] | None = None) -> None:
     if options.files:
         print("\n" + (memory := files.memory_table([2, 20])))
         figures += f"\n\n{memory}"
-    report.rewrite(ROOT / "docs/figures.md", section, f"{setting}\n\n{figures}")
+    report.rewrite(ROOT / "docs/performance.md", section, f"{setting}\n\n{figures}")
     if section == "cpu":
         report.chart(results, ROOT / "docs/speed.png")
     print("\nRewrote the figures in the docs.")

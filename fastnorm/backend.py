@@ -18,8 +18,8 @@ from fastnorm.cpu import resample as cpu_resample
 from fastnorm.device_arrays import DeviceArray
 
 # Summaries and the last few candidates for a quantile always live on the host.
-merge_into, select = cpu.merge_into, cpu.select
-on_one_thread = threads.on_one_thread
+evaluate, merge_into, select = cpu.evaluate, cpu.merge_into, cpu.select
+on_one_thread, note_blas_call = threads.on_one_thread, threads.note_blas_call
 may_have_repeats = sparse.may_have_repeats
 _ON_HOST: dict[type, ModuleType] = {Columns: columnar, Compressed: sparse}
 

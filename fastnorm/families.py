@@ -27,7 +27,8 @@ class Family:
     inverse_domain: Domain | None = None
 
     def mappings(self, parameters: Floats, constants: Constants) -> tuple[Mapping, Mapping]:
-        gains = np.array([parameters[0], 1.0 / parameters[1]])  # since dividing is slower
+        gains = parameters.copy()
+        np.reciprocal(gains[1], out=gains[1])  # since dividing is slower
         return (
             Mapping(self.forward, gains, constants, self.domain),
             Mapping(self.inverse, parameters, constants, self.inverse_domain),

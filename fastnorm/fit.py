@@ -15,7 +15,7 @@ from fastnorm.axes import AxisLike
 from fastnorm.containers import Data
 from fastnorm.fitting import training, training_quantiles
 from fastnorm.formulas import rules
-from fastnorm.formulas.moments import mean_of, variance_of
+from fastnorm.formulas.moments import variance_of
 from fastnorm.scaling import Scaling
 from fastnorm.whitener import whiten
 
@@ -57,17 +57,15 @@ def standard(
     if importance is not None and not scale:
         raise ValueError("importance sets each feature's deviation, so it needs scale=True")
     train = training("standard", data, axis, columns)
-    m = train.moments
     if scale and ddof:
-        train.refuse_too_few(ddof, among=m.low < m.high)
+        train.finite().refuse_too_few(ddof, among=train.moments.low < train.moments.high)
+    plain = train.scaling(rules.z_score, (ddof, bool(center), bool(scale)))
+    if importance is None:
+        return plain
+    wanted = train.per_feature(importance, "importance")
+    train.refuse(~(wanted > 0) | np.isinf(wanted), "needs a positive importance, not {:g}", wanted)
     with np.errstate(all="ignore"):
-        divisor = rules.deviation(m, ddof) if scale else 1
-        if importance is not None:
-            wanted = train.per_feature(importance, "importance")
-            positive = (wanted > 0) & (wanted < np.inf)
-            train.refuse(~positive, "needs a positive importance, not {:g}", wanted)
-            divisor = divisor / wanted
-        return train.transform(mean_of(m) if center else 0, divisor)
+        return train.transform(plain.center.ravel(), plain.scale.ravel() / wanted)
 
 
 def minmax(
@@ -86,10 +84,8 @@ def minmax(
     array([-1. ,  0.5,  2. ])
     """
     ends = interval(to, "to")
-    train = training("minmax", data, axis, columns)
     family = "clipped_interval" if clip else "interval"
-    with np.errstate(all="ignore"):
-        return train.transform(*rules.minmax(train.moments, ends), family, ends)
+    return training("minmax", data, axis, columns).scaling(rules.minmax, (), family, ends)
 
 
 def maxabs(
@@ -100,9 +96,8 @@ def maxabs(
     >>> maxabs([-4.0, 2.0])([-4.0, 1.0])
     array([-1.  ,  0.25])
     """
-    train = training("maxabs", data, axis, columns)
-    peak = np.maximum(-train.moments.low, train.moments.high)
-    return train.transform(0, np.where(peak > 0, peak, 1), "clipped_ratio" if clip else "ratio")
+    family = "clipped_ratio" if clip else "ratio"
+    return training("maxabs", data, axis, columns).scaling(rules.maxabs, (), family)
 
 
 def max_ratio(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
@@ -112,7 +107,7 @@ def max_ratio(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Sca
     array([-2.  ,  0.25])
     """
     train = training("max_ratio", data, axis, columns)
-    m = train.moments
+    m = train.finite().moments
     train.refuse(
         (m.weight > 0) & (m.high <= 0), "has the maximum {:g}, which is not positive", m.high
     )
@@ -125,10 +120,7 @@ def mean_range(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Sc
     >>> mean_range([0.0, 1.0, 5.0])([2.0, 3.0])
     array([0. , 0.2])
     """
-    train = training("mean_range", data, axis, columns)
-    m = train.moments
-    with np.errstate(all="ignore"):
-        return train.transform(mean_of(m), rules.extent(m.low, m.high))
+    return training("mean_range", data, axis, columns).scaling(rules.mean_range)
 
 
 def robust(
@@ -160,7 +152,7 @@ def log(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     array([-0.5,  0.5])
     """
     train = training("log", data, axis, columns)
-    m = train.moments
+    m = train.finite().moments
     train.refuse(m.low < 1, "has the value {:g}, which is under 1", m.low)
     return train.transform(0, np.log10(np.where(rules.is_constant(1, m.high), 10, m.high)), "log")
 
@@ -173,10 +165,8 @@ def atan(
     >>> atan([0.0])([-1.0, 0.0, np.inf])
     array([-0.5,  0. ,  1. ])
     """
-    train = training("atan", data, axis, columns)
-    with np.errstate(all="ignore"):
-        center, scale = rules.standard(train.moments, ()) if standardize else (0, 1)
-        return train.transform(center, scale, "atan")
+    options = 0, bool(standardize), bool(standardize)
+    return training("atan", data, axis, columns).scaling(rules.z_score, options, "atan")
 
 
 def fuzzy(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
@@ -185,9 +175,7 @@ def fuzzy(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling
     >>> fuzzy([0.0, 6.0])([-1.0, 2.0, 3.0, 9.0]).round(12)
     array([0.  , 0.25, 0.5 , 1.  ])
     """
-    train = training("fuzzy", data, axis, columns)
-    with np.errstate(all="ignore"):
-        return train.transform(*rules.minmax(train.moments, ()), "fuzzy")
+    return training("fuzzy", data, axis, columns).scaling(rules.minmax, (), "fuzzy")
 
 
 def half_normal(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
@@ -236,5 +224,5 @@ def piecewise(
         if not (np.isfinite(knots).all() and (knots[1:] >= knots[:-1]).all()):
             raise ValueError("at must be finite and must not decrease")
     with np.errstate(all="ignore"):
-        train.refuse_spread(knots[-1] - knots[0] == np.inf)
+        train.finite().refuse_spread(knots[-1] - knots[0] == np.inf)
     return Scaling("piecewise", train.pattern, "polyline", knots, tuple(targets.tolist()))

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastnorm import backend
 from fastnorm.arguments import numbers
 from fastnorm.axes import AxisLike, Pattern, as_axes, feature_shape, label_of
 from fastnorm.containers import Data
 from fastnorm.dtypes import Floats
 from fastnorm.formulas.moments import Moments
 from fastnorm.formulas.ops import Flag, Real
-from fastnorm.formulas.rules import is_usable
+from fastnorm.formulas.rules import Rule, is_usable
 from fastnorm.ranks import quantiles_and_moments
 from fastnorm.scaling import Scaling
 from fastnorm.statistics import OUT_OF_RANGE, Stats, stats
@@ -22,7 +23,11 @@ class Training(NamedTuple):
 
     method: str
     pattern: Pattern
-    moments: Moments
+    table: Floats
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(*self.table)
 
     def refuse(self, where: Flag, reason: str, values: Real = None) -> None:
         """Raise for the first feature at which `where` holds; {} in `reason` is its value."""
@@ -31,10 +36,10 @@ class Training(NamedTuple):
             detail = reason.format(None if values is None else values[first])
             raise ValueError(f"cannot fit {self.method}: {label_of(self.pattern, first)} {detail}")
 
-    def refuse_infinity(self) -> None:
-        self.refuse(
-            (self.moments.low == -np.inf) | (self.moments.high == np.inf), "contains infinity"
-        )
+    def finite(self) -> "Training":
+        m = self.moments
+        self.refuse((m.low == -np.inf) | (m.high == np.inf), "contains infinity")
+        return self
 
     def refuse_too_few(self, ddof: float, among: Flag = True) -> None:
         count = self.moments.weight
@@ -45,10 +50,9 @@ class Training(NamedTuple):
         self.refuse(where, f"has a spread {OUT_OF_RANGE}")
 
     def checked(self) -> "Training":
-        if not (self.moments.weight > 0).any():
+        if not self.table[0].any():
             reason = "the data is empty, all NaN or of zero weight"
             raise ValueError(f"cannot fit {self.method}: {reason}")
-        self.refuse_infinity()
         return self
 
     def per_feature(self, values: object, argument: str) -> Floats:
@@ -58,11 +62,26 @@ class Training(NamedTuple):
             raise ValueError(f"{argument} has shape {array.shape}, but the features have {shape}")
         return np.broadcast_to(array, shape).ravel()
 
+    def scaling(
+        self,
+        rule: Rule,
+        options: tuple[float, ...] = (),
+        family: str = "linear",
+        constants: tuple[float, ...] = (),
+    ) -> Scaling:
+        """The transform whose parameters `rule` gives."""
+        parameters, usable = backend.evaluate(rule, self.table, options)
+        if not usable:
+            return self.transform(parameters[0], parameters[1], family, constants)
+        return Scaling(self.method, self.pattern, family, parameters, constants)
+
     def transform(
         self, center: Real, scale: Real, family: str = "linear", constants: tuple[float, ...] = ()
     ) -> Scaling:
-        self.refuse_spread(~is_usable(self.moments, center, scale))
-        seen = self.moments.weight > 0
+        """The transform with these parameters, which are checked."""
+        m = self.finite().moments
+        self.refuse_spread(~is_usable(m, center, scale))
+        seen = m.weight > 0
         parameters = np.where(seen, center, np.nan), np.where(seen, scale, np.nan)
         return Scaling(self.method, self.pattern, family, parameters, constants)
 
@@ -83,5 +102,5 @@ def training(
 def training_quantiles(
     method: str, data: Data, axis: AxisLike, columns: Sequence[str] | None, q: Floats
 ) -> tuple[Training, Floats]:
-    pattern, moments, values = quantiles_and_moments(data, q, as_axes(axis), columns)
-    return Training(method, pattern, moments).checked(), values
+    pattern, table, values = quantiles_and_moments(data, q, as_axes(axis), columns)
+    return Training(method, pattern, table).checked(), values

@@ -194,11 +194,18 @@ class PolarsFrame(Frame):
         return False
 
     def _read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
-        polars, part = sys.modules["polars"], self.native[:, columns][rows]
-        kind, *others = set(part.dtypes)
-        if others or str(kind).lower() not in np.sctypeDict:
-            part = part.cast(getattr(polars, common.name.title()))
-        return part.to_numpy()
+        whole = rows.stop is None
+        arrays = [(each if whole else each[rows]).to_numpy() for each in self._columns[columns]]
+        # A lone column is a view, unless its gaps or its cast have widened it.
+        alone = len(arrays) == 1 and result_dtype(arrays[0].dtype).itemsize <= common.itemsize
+        return arrays[0][:, None] if alone else np.array(arrays, common).T
+
+    @functools.cached_property
+    def _columns(self) -> list[Any]:
+        """With decimals and other types that NumPy lacks as floats."""
+        exotic = {k for k in set(self.kinds) if str(k).lower() not in np.sctypeDict}
+        columns = zip(self.native.get_columns(), self.kinds, strict=True)
+        return [c.cast(float) if exotic and kind in exotic else c for c, kind in columns]
 
     def rebuilt(self, used: Sequence[str], names: Sequence[str], results: NDArray[Any]) -> Data:
         polars, old = sys.modules["polars"], self.native.get_columns()

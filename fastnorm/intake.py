@@ -138,7 +138,7 @@ class _SparseIntake(Intake):
                 raise TypeError(f"a sparse result must be float32 or float64, not {chosen}")
             values = np.empty(len(x.values), chosen)
             # Its own indices, or sorting one of the two matrices would scramble the other.
-            out = type(self._matrix)((values, x.indices.copy(), x.starts.copy()), x.shape)
+            out = type(self._matrix)((values, engine.copy_of_indices(x), x.starts.copy()), x.shape)
             return out, x.holding(out.data)
         if getattr(out, "format", None) != self._matrix.format or out.shape != x.shape:
             raise TypeError("for a sparse x, out must be CSR or CSC like x, and of its shape")

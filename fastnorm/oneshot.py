@@ -56,19 +56,18 @@ def _run(
     with contextlib.suppress(UnusableFeatureError):
         if engine.fit_and_map(scaler, x, mask, out, axes):
             return
-    m = Moments(*engine.moments(x, mask, None, axes, scaler.lens))
-    train = Training(scaler.name, pattern, m)
-    train.refuse_infinity()
-    train.refuse(m.weight < scaler.complete * x.size // len(m.weight), "contains NaN")
-    with np.errstate(all="ignore"):
-        first, scale = scaler.rule(m, scaler.constants)
-        unusable = ~rules.is_usable(m, first, scale)
-        parameters = np.array(np.broadcast_arrays(first, 1 / scale))
-    if scaler.lens is magnitude and unusable.any():
+    train = Training(scaler.name, pattern, engine.moments(x, mask, None, axes, scaler.lens))
+    if scaler.complete:
+        train.refuse(train.table[0] < x.size // train.table.shape[1], "contains NaN")
+    parameters, usable = backend.evaluate(scaler.rule, train.table, scaler.constants)
+    if not usable and scaler.lens is magnitude:
         # Its powers overflow or underflow. They cannot once the largest value is 1.
+        train.finite()
         _run(NORMS[math.inf], x, mask, out, axes, pattern)
         return _run(scaler, out, mask, out, axes, pattern)
-    train.refuse_spread(unusable)
+    if not usable:
+        train.transform(parameters[0], parameters[1])  # to say which feature, and why
+    np.reciprocal(parameters[1], out=parameters[1])
     mapping = Mapping(scaler.curve, parameters, scaler.constants, checked=True)
     engine.mapper(mapping, x, mask, out, axes)(x, mask, out)
 
@@ -90,10 +89,8 @@ def _lazily(scaler: Scaler, data: Data, axes: Axes, out: Data | None, dtype: Any
     if scaler.lens is magnitude or (axes is not None and not {0, -data.ndim} & set(axes)):
         each = functools.partial(fit_and_apply, scaler, axis=axes, out=None, dtype=dtype)
         return clusters.by_slices(each, data, axes, out)
-    train = training(scaler.name, data, axes)
-    with np.errstate(all="ignore"):
-        center, scale = scaler.rule(train.moments, scaler.constants)
-    t = train.transform(center, scale, scaler.curve.__name__, scaler.constants)
+    train, family = training(scaler.name, data, axes), scaler.curve.__name__
+    t = train.scaling(scaler.rule, scaler.constants, family, scaler.constants)
     return t(data, out=out, dtype=dtype)
 
 

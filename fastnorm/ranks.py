@@ -88,8 +88,8 @@ def _of_array(
 
 def quantiles_and_moments(
     data: Data, q: Floats, axis: Axes, columns: Sequence[str] | None
-) -> tuple[Pattern, Moments, Floats]:
-    """The data's pattern, its moments, and its quantiles as (len(q), features)."""
+) -> tuple[Pattern, Floats, Floats]:
+    """The data's pattern, its table of moments, and its quantiles as (len(q), features)."""
     if isinstance(data, Stats):
         raise TypeError("quantiles need the data itself, which a Stats does not keep")
     if isinstance(data, Iterator):
@@ -105,9 +105,8 @@ def quantiles_and_moments(
     if not is_chunked(data) and not isinstance(data, clusters.Blocks):
         taken = take(data, "data")
         pattern, table, values = _of_array(taken.x, taken.mask, q, axis)
-        m = Moments(*table.reshape(len(table), -1))
-        return taken.named(pattern), m, values.reshape(len(q), -1)
-    pattern, m = stats(data, axis)._state()
+        return taken.named(pattern), table.reshape(len(table), -1), values.reshape(len(q), -1)
+    pattern, table = stats(data, axis)._state()
 
     def read() -> Iterator[Any]:
         if isinstance(data, clusters.Blocks):
@@ -121,9 +120,13 @@ def quantiles_and_moments(
                 axes = reduced_axes(x.shape, pattern, "data")
                 yield backend.choose(x, None), x, chunk.mask, axes
 
-    if not m.weight.size:
-        return pattern, m, np.empty((len(q), 0))
-    return pattern, m, _interpolate(_narrowing(read, narrowing.MAX_CANDIDATES), m, q)
+    if not table.size:
+        return pattern, table, np.empty((len(q), 0))
+    return (
+        pattern,
+        table,
+        _interpolate(_narrowing(read, narrowing.MAX_CANDIDATES), Moments(*table), q),
+    )
 
 
 def quantiles(

@@ -48,7 +48,7 @@ class Scaling(Transform):
         parameters: Any,
         constants: tuple[float, ...] = (),
     ) -> None:
-        table = np.array(parameters, np.float64, order="C").reshape(len(parameters), -1)
+        table = np.ascontiguousarray(parameters, np.float64).reshape(len(parameters), -1)
         table.flags.writeable = False
         forward, inverse = FAMILIES[family].mappings(table, constants)
         vars(self).update(

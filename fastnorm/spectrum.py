@@ -46,8 +46,9 @@ class Rounding(NamedTuple):
         stored = self.resolution * np.hypot(self.mean, self.std) * (self.std > 0)
         # Arithmetic on whole samples, such as removing their mean, errs alike in every feature.
         shared = 4 * min(self.resolution, _FLOAT32_EPSILON) * self.std
-        noise = np.array(
-            [max(np.sum((axis * stored) ** 2), (abs(axis) @ shared) ** 2) for axis in axes]
+        blocks = np.array_split(axes, axes.size // _BLOCK + 1)
+        noise = np.concatenate(
+            [np.maximum(((b * stored) ** 2).sum(1), (abs(b) * shared).sum(1) ** 2) for b in blocks]
         )
         floor = _EPSILON * max(len(eigenvalues), 16) * eigenvalues.max()
         noise = np.maximum(noise, floor)
@@ -68,17 +69,14 @@ def _through_correlation(covariance: Floats, rounding: Rounding) -> Spectrum:
     std = np.where(rounding.std > 0, rounding.std, 1)
     inner = _direct(covariance / np.outer(std, std), rounding.over(std))
     rank = inner.rank
-    root, live_axes = (
-        np.sqrt(inner.eigenvalues[:rank, None]),
-        inner.axes[:rank] * (rounding.std > 0),
-    )
+    root = np.sqrt(inner.eigenvalues[:rank, None])
+    live_axes = inner.axes[:rank] * (rounding.std > 0)
     factor = live_axes * root * std  # covariance = factor.T @ factor
     order = np.argsort(-rounding.std, kind="stable")  # the SVD is most accurate largest first
     axes, singular, rotation = np.linalg.svd(factor.T[order])
     axes = np.ascontiguousarray(axes[np.argsort(order)].T)
-    singular = np.maximum(singular, np.linalg.norm(factor, axis=1).min(initial=1) * _EPSILON)[
-        :, None
-    ]
+    least = np.linalg.norm(factor, axis=1).min(initial=1) * _EPSILON
+    singular = np.maximum(singular, least)[:, None]
     analysis, synthesis, unresolved = axes.copy(), axes.copy(), axes[rank:]
     analysis[:rank] = singular * (rotation @ (live_axes / root / std))
     analysis[:rank] -= analysis[:rank] @ unresolved.T @ unresolved

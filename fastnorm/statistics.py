@@ -29,7 +29,8 @@ from fastnorm.containers import Data
 from fastnorm.covariance import Scatter
 from fastnorm.dtypes import Floats
 from fastnorm.files import PathLike
-from fastnorm.formulas.moments import FIELDS, Moments, mean_of, no_moments, variance_of
+from fastnorm.formulas.moments import FIELDS, Moments, no_moments
+from fastnorm.formulas.rules import mean_and_variance
 from fastnorm.intake import take
 from fastnorm.sources import weighted_chunks
 from fastnorm.weights import broadcast_weights
@@ -160,39 +161,44 @@ class Stats:
         """Lets `sum` start from 0."""
         return self + Stats(self._axes, cov=self._cov) if zero == 0 else NotImplemented
 
-    def _state(self) -> tuple[Pattern, Moments]:
+    def _state(self) -> tuple[Pattern, Floats]:
         if self._pattern is None:
             raise ValueError("these statistics have seen no data")
         if self._table is None:
-            return self._pattern, no_moments(np.zeros(feature_count(self._pattern)))
-        return self._pattern, Moments(*self._table)
+            return self._pattern, np.array(no_moments(np.zeros(feature_count(self._pattern))))
+        return self._pattern, self._table
+
+    def _moments(self) -> Moments:
+        return Moments(*self._state()[1])
 
     def _shaped(self, values: NDArray[Any]) -> Any:
         return values.reshape(feature_shape(self._pattern or ()))[()]
 
-    def _checked(self, name: str, values: Floats, defined: Any) -> Any:
-        """Finite data gives NaN only through overflow or underflow, which must not pass quietly."""
-        pattern, m = self._state()
-        lost = np.isnan(values) & defined & np.isfinite(m.low) & np.isfinite(m.high)
-        if lost.any():
-            raise ValueError(f"the {name} of {label_of(pattern, lost.argmax())} is {OUT_OF_RANGE}")
+    def _derived(self, name: str, ddof: float) -> Any:
+        """The mean or the variance."""
+        pattern, table = self._state()
+        results, ordinary = backend.evaluate(mean_and_variance, table, (ddof,))
+        values = results[1 if name == "variance" else 0]
+        if not ordinary:  # finite data gives NaN only through overflow or underflow
+            m = Moments(*table)
+            lost = np.isnan(values) & (m.weight > ddof) & np.isfinite(m.low) & np.isfinite(m.high)
+            if lost.any():
+                label = label_of(pattern, lost.argmax())
+                raise ValueError(f"the {name} of {label} is {OUT_OF_RANGE}")
         return self._shaped(values)
 
     def count(self) -> NDArray[Any]:
         """How many values each feature had: integers, or with weights their float sum."""
-        weight = self._state()[1].weight
+        weight = self._moments().weight
         return self._shaped(weight.astype(np.float64 if self._weighted else np.int64))
 
-    @np.errstate(all="ignore")
     def mean(self) -> Floats:
         """The mean, or NaN for a feature with no values."""
-        return self._checked("mean", mean_of(self._state()[1]), True)
+        return self._derived("mean", 0)
 
-    @np.errstate(all="ignore")
     def var(self, ddof: float = 0) -> Floats:
         """The variance with divisor `count - ddof`, or NaN where that is not positive."""
-        m, ddof = self._state()[1], non_negative(ddof, "ddof")
-        return self._checked("variance", variance_of(m, ddof), m.weight > ddof)
+        return self._derived("variance", non_negative(ddof, "ddof"))
 
     def std(self, ddof: float = 0) -> Floats:
         """The square root of `var`."""
@@ -200,29 +206,27 @@ class Stats:
 
     def min(self) -> Floats:
         """The smallest value, or NaN for a feature with none."""
-        m = self._state()[1]
+        m = self._moments()
         return self._shaped(np.where(m.weight > 0, m.low, np.nan))
 
     def max(self) -> Floats:
         """The largest value, or NaN for a feature with none."""
-        m = self._state()[1]
+        m = self._moments()
         return self._shaped(np.where(m.weight > 0, m.high, np.nan))
 
-    def _state_with_scatter(self) -> tuple[Pattern, Moments, Scatter]:
+    def _checked_scatter(self) -> Scatter:
         if not self._cov:
             raise ValueError("these statistics have no covariance; take them with cov=True")
-        pattern, m = self._state()
-        return pattern, m, self._scatter or Scatter(np.zeros((len(m.weight),) * 2), 0.0)
+        return self._scatter or Scatter(np.zeros((self._state()[1].shape[1],) * 2), 0.0)
 
     @np.errstate(all="ignore")
     def cov(self, ddof: float = 0) -> Floats:
         """The (features, features) covariance, with the features flattened in C order."""
-        _, m, scatter = self._state_with_scatter()
-        variance = np.ravel(self.var(ddof))
-        matrix = scatter.matrix / (m.weight - ddof)
-        for special in 0.0, np.nan:  # constants exactly, and then what has no variance
-            which = np.isclose(variance, special, rtol=0, atol=0, equal_nan=True)
-            matrix[which] = matrix[:, which] = special
+        scatter, variance = self._checked_scatter(), np.ravel(self.var(ddof))
+        matrix = scatter.matrix / (self._moments().weight - ddof)
+        if not (variance > 0).all():
+            for which, special in (variance == 0, 0), (np.isnan(variance), np.nan):
+                matrix[which] = matrix[:, which] = special
         np.fill_diagonal(matrix, variance)
         return matrix
 
@@ -256,7 +260,7 @@ class Stats:
                 cov=self._cov or None,
                 scatter=self._scatter and self._scatter.matrix,
                 resolution=self._scatter and self._scatter.resolution,
-                moments=None if self._pattern is None else np.array(self._state()[1]),
+                moments=None if self._pattern is None else self._state()[1],
             )
 
     def __setstate__(self, members: storage.Members) -> None:

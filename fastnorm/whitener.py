@@ -36,6 +36,7 @@ from fastnorm.statistics import Stats, stats
 from fastnorm.whitening import METHODS, Dense, Thin, Whitening, reciprocal
 
 _SQUARES = 8  # (features, features) matrices alive at once in a decomposition
+_THREADED_FEATURES = 25  # from here on, LAPACK's eigh wakes BLAS's threads
 
 
 class FewSamples(NamedTuple):
@@ -89,7 +90,7 @@ def _gather(data: Data, axis: Axes, thin: bool) -> Stats | FewSamples:
 
 def _summary(chunks: Iterable[Data], axis: Axes, pattern: Pattern, held: list[FewSamples]) -> Stats:
     summary = stats(chunks, axis, cov=True, progress=False)
-    scatter = summary._state_with_scatter()[2]
+    scatter = summary._checked_scatter()
     # What was held is float64 by now, but no finer than it was.
     coarsest = max([scatter.resolution, *(each.resolution for each in held)])
     summary._pattern, summary._scatter = pattern, scatter._replace(resolution=coarsest)
@@ -110,8 +111,7 @@ def _training(source: Stats | FewSamples, axis: AxisLike, ddof: float) -> tuple[
     else:
         train = Training("whiten", source.pattern, stats(source.matrix)._state()[1])
         covariance.refuse_missing(train.moments.weight < len(source.matrix), source.pattern)
-        train.refuse_infinity()
-    m = train.moments
+    m = train.finite().moments
     train.refuse_too_few(ddof)
     with np.errstate(all="ignore"):
         std = np.where(is_constant(m.low, m.high), 0, np.sqrt(variance_of(m, ddof)))
@@ -209,7 +209,7 @@ def whiten(
             centred, freedom, Rounding(source.resolution, mean, std).over(scale)
         )
     else:
-        scatter = source._state_with_scatter()[2]
+        scatter = source._checked_scatter()
         _require_squares(len(std))
         matrix = scatter.matrix * np.outer(*[(std > 0) / scale] * 2) / freedom
         found = spectrum.of_covariance(matrix, Rounding(scatter.resolution, mean, std).over(scale))
@@ -236,4 +236,6 @@ def whiten(
         else:
             form = Dense(found.axes.T @ analysis, found.axes.T @ synthesis)
         scale = unit
+    if len(std) > _THREADED_FEATURES:
+        backend.note_blas_call()
     return Whitening(method, train.pattern, mean, scale, form, found.eigenvalues, eps)

@@ -156,7 +156,7 @@ def test_the_quantile_kernels(compiled, dtype):
     from fastnorm import narrowing
     from fastnorm.cuda import resident
 
-    x, tree = device_array(dtype), narrowing._root_tree(fn.stats(np.eye(64))._state()[1], 4)
+    x, tree = device_array(dtype), narrowing._root_tree(fn.stats(np.eye(64))._moments(), 4)
     buckets = np.zeros(65, np.int64), np.zeros(65, np.int64), np.zeros(1)
     assert compiled(lambda: resident.tally(x, None, (0,), tree))
     assert compiled(lambda: resident.collect(x, None, (1,), tree, *buckets))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import limits
 from benchmarks.job import Job, Table
 from benchmarks.jobs.scaling import OneRow
 
@@ -64,7 +65,8 @@ def job(title, inputs, speedup, use, estimator, **options):
 
     peers = {"scikit-learn": contender("sklearn.preprocessing")}
     name = f"{estimator}.{title}"
-    return Job(name, inputs, contender("fastnorm.sklearn"), peers, speedup=speedup)
+    limit = limits.read_then_copy if inputs is DENSE else None
+    return Job(name, inputs, contender("fastnorm.sklearn"), peers, limit, speedup)
 
 
 DENSE = Table(4), Table(64), Table(4096), Table(64, "float64"), Table(64, "float64", "F")

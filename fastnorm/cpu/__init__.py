@@ -14,9 +14,10 @@ from fastnorm.cpu.panels import NO_WEIGHTS
 from fastnorm.cpu.scalars import INTEGERS, REALS
 from fastnorm.cpu.tables import aligned, table_type
 from fastnorm.cpu.threads import run_in_parallel
-from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, Tiling, Work, tile
+from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, PARALLEL_BYTES, Tiling, Work, tile
 from fastnorm.dtypes import DType, Floats, overflow_limit
 from fastnorm.formulas.moments import FIELDS, Lens, itself
+from fastnorm.formulas.rules import Rule
 from fastnorm.formulas.sieve import Tree
 from fastnorm.jobs import NO_FAULT, Mapping, Scaler, fault_error
 from fastnorm.layout import Forms, Ints, Layout, canonical, ceil_div, forms_of
@@ -33,15 +34,16 @@ _remembered = functools.lru_cache(maxsize=256)
 empty_like = np.empty_like
 
 
-def launcher(kernel: Any, tasks: int, parallel: bool) -> Launch:
-    if parallel:
-        return functools.partial(run_in_parallel, kernel, tasks)
+def launcher(kernel: Any, tasks: int, size: int) -> Launch:
+    """`size` is the bytes that it reads, or as many as could be read in its time."""
+    if tasks > 1 and size >= PARALLEL_BYTES:
+        return functools.partial(run_in_parallel, kernel, tasks, size)
     return functools.partial(kernel, 0, tasks)
 
 
 def _tiled_launcher(task: Callable[..., int], tiling: Tiling, *parameters: Any) -> Launch:
     kernel = compiled(task, GEOMETRY_TYPE, *tiling.panels, *parameters)
-    return launcher(kernel, tiling.tasks, tiling.parallel)
+    return launcher(kernel, tiling.tasks, tiling.size)
 
 
 def _sweep(tiling: Tiling) -> reduce.Sweep:
@@ -56,7 +58,9 @@ def _painter(tiling: Tiling) -> apply.Painter:
 def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
     kernel = compiled(reduce.merge_task, INTEGERS, _MOMENTS, _MOMENTS)
     tasks = ceil_div(features, MAX_STRIP)
-    return launcher(kernel, tasks, tasks > 16), np.array([features, parts], np.int64)
+    return launcher(kernel, tasks, 8 * FIELDS * features * parts), np.array(
+        [features, parts], np.int64
+    )
 
 
 def merge_into(total: Floats, parts: Floats) -> None:
@@ -64,6 +68,23 @@ def merge_into(total: Floats, parts: Floats) -> None:
     if total.size:
         launch, sizes = _plan_merge(total.shape[1], parts.size // total.size)
         launch((sizes, total, parts))
+
+
+@_remembered
+def _plan_rule(
+    rule: Rule, features: int, options: tuple[float, ...]
+) -> tuple[Launch, Array, Array]:
+    kernel = compiled(apply.rule_task, INTEGERS, _MOMENTS, table_type(0), table_type(2), rule)
+    tasks = ceil_div(features, MAX_STRIP)
+    launch = launcher(kernel, tasks, 8 * FIELDS * features)
+    return launch, np.array([features]), np.array(options, np.float64)
+
+
+def evaluate(rule: Rule, table: Floats, options: tuple[float, ...] = ()) -> tuple[Floats, bool]:
+    """A rule's two results for each feature of a table, and whether all of them are usable."""
+    launch, sizes, constants = _plan_rule(rule, table.shape[1], options)
+    results = np.empty((2, table.shape[1]))
+    return results, launch((sizes, np.ascontiguousarray(table), constants, results)) == NO_FAULT
 
 
 def merged_columns(table: Floats) -> Floats:
@@ -125,7 +146,10 @@ def mapper(
     table = layout.to_memory_order(mapping.parameters)
     if tiling.fold > 1:
         table = np.tile(table.reshape(rows, -1, layout.kept[0].size), tiling.fold)
-    if table.size > 1024 or not table.flags.c_contiguous:  # beyond the first cache, alignment shows
+    # Alignment shows once a table is beyond the first-level cache, and is read many times.
+    if (
+        table.size > 1024 and tiling.across and layout.samples > 32
+    ) or not table.flags.c_contiguous:
         table, values = aligned(np.empty, *table.shape), table
         table[...] = values
 
@@ -199,6 +223,6 @@ def select(candidates: Floats, wanted: Array) -> Floats:
     """For `wanted` of shape (features, n, 3), the values that sorting would put there."""
     kernel = compiled(sift.select_task, INTEGERS, REALS, INTEGERS, REALS)
     found, tasks = np.empty(wanted.shape[:2]), ceil_div(len(wanted), sift.SELECT_BATCH)
-    launch = launcher(kernel, tasks, tasks > 1 and len(candidates) > 2**13)
+    launch = launcher(kernel, tasks, 32 * len(candidates))
     launch((np.array(found.shape), candidates, wanted, found))
     return found

@@ -26,7 +26,7 @@ from fastnorm.cpu.tiling import (
 )
 from fastnorm.formulas.curves import Curve, Refusal, Values, is_fault, nothing
 from fastnorm.formulas.moments import FIELDS, Lens, Moments
-from fastnorm.formulas.ops import Real, formula, where
+from fastnorm.formulas.ops import NAN, Real, formula, where
 from fastnorm.formulas.rules import Rule, is_usable
 from fastnorm.jobs import NO_FAULT, UNUSABLE
 
@@ -158,3 +158,19 @@ def fit_and_map_task(
     if rehearsal:
         return NO_FAULT
     return _map_block((x, mask, out), table, mapping, g, block, paint)
+
+
+@formula
+def rule_task(task: int, sizes: Any, moments: Panel, options: Panel, out: Panel, rule: Rule) -> int:
+    """Write what `rule` gives for a strip of features, or NaN for one with no values."""
+    features, report = sizes[0], NO_FAULT
+    source, target = window(moments, 0, 8 * features, 8), window(out, 0, 8 * features, 8)
+    for column in range(task * MAX_STRIP, min((task + 1) * MAX_STRIP, features), LANES):
+        count = features - column
+        m = Moments(*read_columns(source, column, count))
+        center, scale = rule(m, one_column(options, 0))
+        if not all_true(is_usable(m, center, scale) | (lane_numbers() >= count)):
+            report = UNUSABLE
+        seen = m.weight > 0.0
+        write_columns(target, column, count, (where(seen, center, NAN), where(seen, scale, NAN)))
+    return report

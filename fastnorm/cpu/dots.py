@@ -116,13 +116,8 @@ def gram_task(
                 prefetch(source, row + 2 + AHEAD // side, column)
                 count = width - column
                 centred = load(source, row, column, count) - load(mean, 0, column, count)
-                store(
-                    _strip(staged, column),
-                    row - start,
-                    0,
-                    LANES,
-                    where(root > 0.0, centred * root, 0.0),
-                )
+                weighted = where(root > 0.0, centred * root, 0.0)
+                store(_strip(staged, column), row - start, 0, LANES, weighted)
         for column in range(0, width, LANES):
             right = _strip(staged, column)
             for row in range(0, min(column + LANES, width), _ROWS):
@@ -132,13 +127,8 @@ def gram_task(
                     transposed(_strip(staged, row)), row % LANES, right, 0, rows
                 )
                 for i in range(_ROWS):
-                    store(
-                        total,
-                        row + i,
-                        column,
-                        LANES,
-                        load(total, row + i, column, LANES) + products[i],
-                    )
+                    so_far = load(total, row + i, column, LANES)
+                    store(total, row + i, column, LANES, so_far + products[i])
     return NO_FAULT
 
 
@@ -157,10 +147,8 @@ def product_task(
     """Write after(before(x) @ matrix) for a share. The matrix must be `packed`."""
     samples, share, depth, row_step, column_step = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
     width, out_row_step, out_column_step = sizes[5], sizes[6], sizes[7]
-    staged, results = (
-        _zeroed(scratch_table(1, _ROOM), depth),
-        _zeroed(scratch_table(1, _ROOM), width),
-    )
+    staged = _zeroed(scratch_table(1, _ROOM), depth)
+    results = _zeroed(scratch_table(1, _ROOM), width)
     table = window(after, 0, 8 * width, 8)
     finish, fault = mapping_of(linear_inverse, constants, nothing), NO_FAULT
     stop, step = min((task + 1) * share, samples), _BLOCK

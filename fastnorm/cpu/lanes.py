@@ -19,8 +19,9 @@ from fastnorm.formulas import ops
 from fastnorm.formulas.elements import F64, I32, I64, Builder, Value, call_llvm
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+HAS_MASKS = "+avx512f" in _FEATURES  # before that, a masked store takes dozens of cycles
 # Two registers' worth on x86: enough to hide latency, few enough not to spill.
-LANES = 16 if "+avx512f" in _FEATURES else 8
+LANES = 16 if HAS_MASKS else 8
 # Elsewhere LLVM would convert float16 with a library routine that Numba does not link.
 HAS_HALF = "+f16c" in _FEATURES or _TRIPLE.startswith(("aarch64", "arm64"))
 

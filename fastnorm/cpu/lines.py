@@ -6,15 +6,17 @@ A task takes the lines from `cuts[task]` to `cuts[task + 1]`.
 from typing import Any
 
 from fastnorm.cpu.apply import map_across, mapping_of
-from fastnorm.cpu.panels import Panel, window
-from fastnorm.cpu.scalars import as_reals, look_up, stack_integers
+from fastnorm.cpu.lanes import LANES, all_true, every_lane, lane_numbers
+from fastnorm.cpu.panels import Panel, address_of, store, window
+from fastnorm.cpu.scalars import as_reals, look_up
+from fastnorm.cpu.tables import read_columns, scratch_table, write_columns
 from fastnorm.formulas.curves import Curve, Refusal
 from fastnorm.formulas.moments import (
     FIELDS,
     Lens,
-    Moments,
     Sums,
     add,
+    add_where,
     from_sums,
     merge,
     no_moments,
@@ -25,6 +27,7 @@ from fastnorm.formulas.rules import Rule, is_usable
 from fastnorm.jobs import NO_FAULT, UNUSABLE
 
 BATCH = 256
+ROOM = BATCH + LANES  # in a row of staged parameters, whose last vector may overrun
 SUMS = len(Sums._fields)
 # What a kernel can report. The lowest wins.
 OUT_OF_RANGE, REPEATED, HAS_NAN = range(3)
@@ -65,8 +68,8 @@ def _read_sums(table: Any, at: int) -> Sums:
 
 
 @formula
-def _weight(weights: Any, index: int) -> float:
-    return 1.0 if weights is None else float(weights[index])
+def _item(values: Any, index: int, default: float) -> float:
+    return default if values is None else values[index]
 
 
 @formula
@@ -85,14 +88,14 @@ def along_task(
     """Write each line's moments to its column of `table`."""
     report = NO_FAULT
     for line in range(cuts[task], cuts[task + 1]):
-        m, stop = no_moments(0.0), starts[line + 1]
+        m, stop, shift = no_moments(0.0), starts[line + 1], _item(shifts, line, 0.0)
         for start in range(starts[line], stop, _RUN):
             sums = no_sums(0.0)
             for k in range(start, min(start + _RUN, stop)):
                 x = values[k] * 1.0
                 report = report if x == x else HAS_NAN
-                sums = add(sums, lens(x), _weight(weights, indices[k]), shifts[line])
-            m = merge(m, from_sums(sums, shifts[line]))
+                sums = add(sums, lens(x), _item(weights, indices[k], 1.0), shift)
+            m = merge(m, from_sums(sums, shift))
         _write(table, line, sizes[0], m)
     return report
 
@@ -116,39 +119,73 @@ def across_task(
     first = task * features * SUMS
     for feature in range(features):
         _write(room, first + feature * SUMS, 1, no_sums(0.0))
-    line, stop = cuts[task], starts[cuts[task + 1]]
+    line = cuts[task]
     while line < cuts[task + 1]:
         # Without weights, where a line ends does not matter, and guessing it is slow.
         end = cuts[task + 1] if weights is None else line + 1
-        weight, stop = _weight(weights, line), starts[end]
+        weight, stop = _item(weights, line, 1.0), starts[end]
         for k in range(starts[line], stop):
             x, at = values[k] * 1.0, first + indices[k] * SUMS
-            report = report if x == x else HAS_NAN
-            _write(room, at, 1, add(_read_sums(room, at), lens(x), weight, shifts[indices[k]]))
+            report, x = report if x == x else HAS_NAN, lens(x)
+            if x == x and weight > 0.0:
+                shift = _item(shifts, indices[k], 0.0)
+                _write(room, at, 1, add_where(True, _read_sums(room, at), x, weight, shift))
         line = end
     for feature in range(features):
-        m = from_sums(_read_sums(room, first + feature * SUMS), shifts[feature])
+        m = from_sums(_read_sums(room, first + feature * SUMS), _item(shifts, feature, 0.0))
         _write(tables, task * features * FIELDS + feature, features, m)
     return report
 
 
 @formula
 def fit_task(
-    task: int, cuts: Any, starts: Any, values: Any, sizes: Any, table: Any, lens: Lens, rule: Rule
+    task: int, cuts: Any, starts: Any, values: Any, sizes: Any, out: Panel, lens: Lens, rule: Rule
 ) -> int:
-    """Write each line's two parameters to `table`, for a rule to which zeros do not matter."""
-    lines, complete = sizes[0], sizes[1]
-    for line in range(cuts[task], cuts[task + 1]):
-        sums = no_sums(0.0)
-        for k in range(starts[line], starts[line + 1]):
-            sums = add(sums, lens(values[k] * 1.0), 1.0, 0.0)
-        m: Moments = from_sums(sums, 0.0)
-        first, scale = rule(m, ())
-        gaps = m.weight < starts[line + 1] - starts[line]
-        if not is_usable(m, first, scale) or (complete and gaps):
-            return UNUSABLE
-        _write(table, line, lines, (first, 1.0 / scale))
+    """Write each line's two parameters to `out`, for a rule to which zeros do not matter."""
+    table, complete = window(out, 0, 8 * sizes[0], 8), sizes[1]
+    staged, end = scratch_table(SUMS, BATCH), cuts[task + 1]
+    step = (address_of(staged, 1, 0) - address_of(staged, 0, 0)) // 8
+    for first in range(cuts[task], end, BATCH):
+        count = min(BATCH, end - first)
+        for i in range(count):
+            sums, start, stop = no_sums(0.0), starts[first + i], starts[first + i + 1]
+            for k in range(start, stop):
+                x = lens(values[k] * 1.0)
+                if x == x:
+                    sums = add_where(True, sums, x, 1.0, 0.0)
+                elif complete:
+                    return UNUSABLE
+            _write(as_reals(staged), i, step, sums)
+        for i in range(0, count, LANES):
+            m = from_sums(Sums(*read_columns(staged, i, count - i)), every_lane(0.0))
+            factor, scale = rule(m, ())
+            if not all_true(is_usable(m, factor, scale) | (lane_numbers() >= count - i)):
+                return UNUSABLE
+            write_columns(table, first + i, count - i, (factor, 1.0 / scale))
     return NO_FAULT
+
+
+@formula
+def copy_task(task: int, cuts: Any, starts: Any, source: Any, target: Any) -> int:
+    for k in range(starts[cuts[task]], starts[cuts[task + 1]]):
+        target[k] = source[k]
+    return NO_FAULT
+
+
+@formula
+def _stage_along(
+    row: Panel, parameters: Any, starts: Any, line: int, start: int, count: int
+) -> int:
+    """Repeat each line's parameter for its values in a batch, and return the batch's last line."""
+    done = 0
+    while True:
+        end, parameter = min(starts[line + 1] - start, count), every_lane(parameters[line])
+        store(row, 0, done, LANES, parameter)  # most lines need no more, and so no guessed branch
+        for i in range(done + LANES, end, LANES):
+            store(row, 0, i, LANES, parameter)
+        if end == count:
+            return line
+        line, done = line + 1, end
 
 
 @formula
@@ -160,32 +197,36 @@ def map_task(
     x: Panel,
     no_mask: Panel,
     out: Panel,
-    parameters: Any,
+    parameters: Panel,
+    varies: Any,
     constants: Panel,
     sizes: Any,
     room: Panel,
     curve: Curve,
     refused: Refusal,
 ) -> int:
-    """Line up a batch of values with their features' parameters, and map it as a dense row."""
+    """Line up a batch of values with their features' parameters, and map it as a dense row.
+
+    A row of parameters that does not vary between features is lined up only once.
+    """
     rows, features, across, x_size, out_size = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
-    table = window(room, 8 * task * rows * BATCH, 8 * BATCH, 8)
-    staged, owners = as_reals(table), stack_integers(BATCH)
+    table = window(room, 8 * task * rows * ROOM, 8 * ROOM, 8)
     mapping, fault = mapping_of(curve, constants, refused), NO_FAULT
-    line, stop = cuts[task], starts[cuts[task + 1]]
-    for start in range(starts[line], stop, BATCH):
-        count, done = min(BATCH, stop - start), 0
-        if across:
-            for i in range(count):
-                owners[i] = indices[start + i]
-        while not across and done < count:
-            end = min(starts[line + 1] - start, count)
-            for i in range(done, end):
-                owners[i] = min(line, features - 1)  # all lines can be one feature
-            line, done = line + (end < count), end
+    line = last = cuts[task]
+    first, stop = starts[line], starts[cuts[task + 1]]
+    for start in range(first, stop, BATCH):
+        count, line = min(BATCH, stop - start), last
         for row in range(rows):
-            for i in range(count):
-                staged[row * BATCH + i] = look_up(parameters, row * features + owners[i])
+            staged = window(table, 8 * row * ROOM, 0, 8)
+            own, slots = as_reals(window(parameters, 8 * row * features, 0, 8)), as_reals(staged)
+            if not varies[row]:
+                for i in range(count if start == first else 0):
+                    slots[i] = own[0]
+            elif across:
+                for i in range(count):
+                    slots[i] = look_up(own, indices[start + i])
+            else:
+                last = _stage_along(staged, own, starts, line, start, count)
         panels = window(x, start * x_size, 0, 0), no_mask, window(out, start * out_size, 0, 0)
         fault = min(fault, map_across(panels, table, mapping, count, 1, 1))
     return fault

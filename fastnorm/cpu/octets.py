@@ -8,15 +8,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastnorm.cpu.lanes import primitive, reals, vector_of
-from fastnorm.cpu.panels import Access, Spacing
-from fastnorm.formulas.elements import F64, I32, Builder, Value
+from fastnorm.cpu.lanes import LANES, primitive, reals, shuffle, vector_of
+from fastnorm.cpu.panels import Access, Spacing, lacks_mask_and_weights
+from fastnorm.formulas.elements import F64, I32, I64, Builder, Value
 
 
 def _plain(source: Any) -> bool:
-    x, mask, weights = source[:3]
-    absent = mask.spacing is Spacing.ZEROS and weights.spacing is Spacing.ONES
-    return bool(absent and x.element == np.uint8 and x.spacing is Spacing.DENSE)
+    x = source[0]
+    return lacks_mask_and_weights(source) and x.element == np.uint8 and x.spacing is Spacing.DENSE
 
 
 @intrinsic
@@ -27,29 +26,55 @@ def are_plain_bytes(_: Any, source: Any) -> Any:
 
 @intrinsic
 def sum_bytes(_: Any, source: Any, row: Any, column: Any, rows: Any) -> Any:
-    """The sum, sum of squares, minimum and maximum down one vector of plain bytes."""
+    """The sum, sum of squares, minimum and maximum down one vector of at most 512 plain bytes.
+
+    Rows are interleaved in pairs, whose squares x86 adds up in one instruction.
+    """
+    octets, halves = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (8, 16))
+    words, pairs = vector_of(I32), [i // 2 + i % 2 * LANES for i in range(2 * LANES)]
 
     def emit(builder: Builder, panels: Value, row: Value, column: Value, rows: Value) -> Value:
         if not _plain(source):
             return cgutils.pack_array(builder, [vector_of(F64)(ir.Undefined)] * 4)
-        words, octets = vector_of(I32), vector_of(ir.IntType(8))
-        cells = [
-            cgutils.alloca_once_value(builder, v)
-            for v in (words(0), words(0), octets(255), octets(0))
-        ]
-        with cgutils.for_range(builder, rows) as loop:
-            at = builder.extract_value(panels, 0), builder.add(row, loop.index), column
-            x = Access(builder, source[0], *at).load_bits()
-            wide, (linear, square, low, high) = builder.zext(x, words), map(builder.load, cells)
+        starts = halves(0), words(0), octets(255), octets(0)
+        cells = [cgutils.alloca_once_value(builder, start) for start in starts]
+
+        def row_at(index: Value) -> Value:
+            at = builder.extract_value(panels, 0), builder.add(row, index), column
+            return Access(builder, source[0], *at).load_bits()
+
+        def paired(a: Value, b: Value) -> Value:
+            return builder.shuffle_vector(a, b, ir.VectorType(I32, 2 * LANES)(pairs))
+
+        def apart(vector: Value) -> list[Value]:
+            return [shuffle(builder, vector, list(range(i, 2 * LANES, 2))) for i in (0, 1)]
+
+        def pick(symbol: str, a: Value, b: Value) -> Value:
+            return builder.select(builder.icmp_unsigned(symbol, a, b), a, b)
+
+        def take(summed: Value, compared: Value) -> None:
+            linear, square, low, high = map(builder.load, cells)
+            short = builder.zext(summed, halves)
+            wide = builder.sext(short, ir.VectorType(I32, 2 * LANES))
             updated = (
-                builder.add(linear, wide),
-                builder.add(square, builder.mul(wide, wide)),
-                builder.select(builder.icmp_unsigned("<", x, low), x, low),
-                builder.select(builder.icmp_unsigned(">", x, high), x, high),
+                builder.add(linear, short),
+                builder.add(square, builder.add(*apart(builder.mul(wide, wide)))),
+                pick("<", compared, low),
+                pick(">", compared, high),
             )
             for value, cell in zip(updated, cells, strict=True):
                 builder.store(value, cell)
-        totals = [builder.uitofp(builder.load(cell), vector_of(F64)) for cell in cells]
-        return cgutils.pack_array(builder, totals)
+
+        with cgutils.for_range(builder, builder.lshr(rows, I64(1))) as loop:
+            even = builder.shl(loop.index, I64(1))
+            both = paired(row_at(even), row_at(builder.add(even, I64(1))))
+            take(both, both)
+        with builder.if_then(builder.trunc(rows, ir.IntType(1))):
+            last = row_at(builder.sub(rows, I64(1)))
+            take(paired(last, last.type(0)), paired(last, last))
+        linear, square, low, high = map(builder.load, cells)
+        linear = builder.add(*(builder.zext(half, words) for half in apart(linear)))
+        totals = linear, square, pick("<", *apart(low)), pick(">", *apart(high))
+        return cgutils.pack_array(builder, [builder.uitofp(t, vector_of(F64)) for t in totals])
 
     return primitive(types.UniTuple(reals, 4)(source, types.intp, types.intp, types.intp), emit)

@@ -15,8 +15,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from fastnorm.cpu.lanes import HAS_HALF, LANES, primitive, reals, shuffle, splat, vector_of
-from fastnorm.dtypes import FLOAT64, DType
+from fastnorm.cpu.lanes import (
+    HAS_HALF,
+    HAS_MASKS,
+    LANES,
+    primitive,
+    reals,
+    shuffle,
+    splat,
+    vector_of,
+)
+from fastnorm.dtypes import FLOAT64, DType, is_float
 from fastnorm.formulas.elements import F64, I32, I64, Builder, Codec, Value, call_llvm
 
 Panel: TypeAlias = Any  # a value of PanelType, inside a kernel
@@ -114,9 +123,16 @@ class Access:
         if self.dense:
             bits = builder.load(self._pointer(0, self.bits), align=1)
         elif every := self.kind.every:
-            span = ir.VectorType(self.bits.element, (LANES - 1) * every + 1)
-            whole = builder.load(self._pointer(0, span), align=1)
-            bits = shuffle(builder, whole, list(range(0, span.count, every)))
+            # Two overlapping loads of a power of two cover the span, and nothing beyond it.
+            span, half = (LANES - 1) * every + 1, LANES * (1 if every == 2 else 2)
+            start = builder.bitcast(self.start, self.bits.element.as_pointer())
+            pointer = ir.VectorType(self.bits.element, half).as_pointer()
+            ends = (
+                builder.bitcast(builder.gep(start, [I64(at)]), pointer) for at in (0, span - half)
+            )
+            picks = [at if at < half else at + 2 * half - span for at in range(0, span, every)]
+            halves = (builder.load(end, align=1) for end in ends)
+            bits = builder.shuffle_vector(*halves, vector_of(I32)(picks))
         elif self.kind.spacing is Spacing.REPEATED:
             bits = splat(builder, builder.load(self._pointer(0, self.bits.element), align=1))
         else:
@@ -155,10 +171,24 @@ class Access:
                     builder.store(element, self._pointer(lane, element.type), align=1)
 
         def part(active: Value) -> None:
+            if self.dense and not HAS_MASKS:
+                return self._store_in_pieces(count, bits)
             name, address = self._masked("store", "scatter")
             call_llvm(builder, name, ir.VoidType(), bits, address, I32(1), active)
 
         _whole_or_part(builder, count, whole, part)
+
+    def _store_in_pieces(self, count: Value, bits: Value) -> None:
+        """The first half if it is wanted whole, then likewise within the half that is left."""
+        builder, size, done = self.builder, LANES // 2, I64(0)
+        while size:
+            low, high = (shuffle(builder, bits, list(range(at, at + size))) for at in (0, size))
+            wanted = builder.icmp_signed(">=", count, builder.add(done, I64(size)))
+            with builder.if_then(wanted):
+                at = builder.gep(self._pointer(0, low.type.element), [done])
+                builder.store(low, builder.bitcast(at, low.type.as_pointer()), align=1)
+            bits = builder.select(wanted, high, low)
+            done, size = builder.select(wanted, builder.add(done, I64(size)), done), size // 2
 
 
 @intrinsic
@@ -216,3 +246,21 @@ def prefetch(_: Any, kind: Any, row: Any, column: Any) -> Any:
             call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
 
     return primitive(types.void(kind, _INDEX, _INDEX), emit)
+
+
+def lacks_mask_and_weights(source: Any) -> bool:
+    return source[1].spacing is Spacing.ZEROS and source[2].spacing is Spacing.ONES
+
+
+@intrinsic
+def is_bare(_: Any, source: Any) -> Any:
+    """A constant: whether values, mask and weights are just values."""
+    return primitive(
+        types.boolean(source), lambda *_: ir.IntType(1)(lacks_mask_and_weights(source))
+    )
+
+
+@intrinsic
+def may_have_nan(_: Any, kind: Any) -> Any:
+    """A constant: whether a panel holds floats."""
+    return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(is_float(kind.element)))

@@ -5,6 +5,7 @@ as the data.
 """
 
 import contextlib
+import functools
 from typing import Any
 
 import numba
@@ -40,10 +41,13 @@ from fastnorm.layout import (
 
 _TWO_ROWS = table_type(2)
 _EXACT_IN_FLOAT32 = 2**24
+_panel_type = functools.cache(PanelType)
 
 
 def _flattened(x: Array, axes: Ints) -> Array | None:
     """`x` as (samples, features), if that is a view."""
+    if x.ndim == 2 and axes == (0,):
+        return x
     order = (*axes, *kept_items(range(x.ndim), axes))
     with contextlib.suppress(ValueError):
         return x.transpose(order).reshape(matrix_shape(x.shape, axes), copy=False)
@@ -71,7 +75,7 @@ def as_matrix(mapping: Mapping, x: Array, axes: Ints, room: Array | None = None)
 
 def _panel(matrix: Array) -> PanelType:
     dense = matrix.strides[1] == matrix.itemsize
-    return PanelType(matrix.dtype, Spacing.DENSE if dense else Spacing.STRIDED)
+    return _panel_type(matrix.dtype, Spacing.DENSE if dense else Spacing.STRIDED)
 
 
 def _shares(samples: int, work_each: int, most: int) -> tuple[int, int]:
@@ -98,13 +102,11 @@ def _fused_gram(x: Array, weights: Array | None, mean: Floats) -> Floats:
         kind, weight_step = PanelType(weights.dtype, Spacing.REPEATED), weights.strides[0]
     kernel = compiled(dots.gram_task, INTEGERS, _panel(x), kind, *[table_type(0)] * 3)
     sizes = np.array([samples, share, width, *x.strides, weight_step])
-    strips, sums = (
-        aligned(np.empty, tasks, side, dots.STRIP_ROWS),
-        aligned(np.zeros, tasks, side, side),
-    )
-    cpu.launcher(kernel, tasks, tasks > 1)((sizes, x, weights, mean, strips, sums))
-    upper = np.triu(sums.sum(axis=0)[:width, :width])
-    return upper + np.triu(upper, 1).T
+    strips = aligned(np.empty, tasks, side, dots.STRIP_ROWS)
+    sums = aligned(np.zeros, tasks, side, side)
+    cpu.launcher(kernel, tasks, samples * side * side // 4)((sizes, x, weights, mean, strips, sums))
+    upper = sums.sum(axis=0)[:width, :width]
+    return np.where(np.tri(width, dtype=bool), upper.T, upper)
 
 
 def _blas_gram(
@@ -118,13 +120,8 @@ def _blas_gram(
             block = as_matrix(mapping, x[slab], axes, room)
             if weights is not None:
                 first_feature = tuple(cut if i in axes else 0 for i, cut in enumerate(slab[:-1]))
-                roots = np.sqrt(
-                    as_matrix(
-                        centering(np.zeros(1)),
-                        np.asarray(weights[first_feature]),
-                        tuple(range(len(axes))),
-                    )
-                )
+                own, every_axis = np.asarray(weights[first_feature]), tuple(range(len(axes)))
+                roots = np.sqrt(as_matrix(centering(np.zeros(1)), own, every_axis))
                 block *= roots
                 block[roots[:, 0] == 0] = 0
             np.matmul(block.T, block, out=part)
@@ -171,7 +168,7 @@ def _fused_product(product: Product, x: Array, out: Array) -> int:
     sizes = np.array([samples, share, depth, *x.strides, width, *out.strides])
     parameters = product.before.parameters, product.prepared["packed"], product.finish.parameters
     limit = np.array([overflow_limit(out.dtype)])
-    return cpu.launcher(kernel, tasks, tasks > 1)((sizes, x, None, out, *parameters, limit))
+    return cpu.launcher(kernel, tasks, out.size * depth)((sizes, x, None, out, *parameters, limit))
 
 
 def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:

@@ -20,12 +20,14 @@ from fastnorm.cpu.lanes import (
 from fastnorm.cpu.octets import are_plain_bytes, sum_bytes
 from fastnorm.cpu.panels import (
     Panel,
+    is_bare,
     load,
+    may_have_nan,
     prefetch,
     transposed,
     window,
 )
-from fastnorm.cpu.tables import read_columns, scratch_table, write_columns
+from fastnorm.cpu.tables import columns, read_columns, scratch_table, write_columns
 from fastnorm.cpu.tiling import (
     MAX_STRIP,
     RUN,
@@ -41,6 +43,7 @@ from fastnorm.formulas.moments import (
     Moments,
     Sums,
     add,
+    add_where,
     from_sums,
     is_precise,
     merge,
@@ -68,6 +71,18 @@ class Band(NamedTuple):
     ragged: int
 
 
+class Run(NamedTuple):
+    """Vectors that are each a step down or right from the last; and where to prefetch from."""
+
+    row: int
+    column: int
+    steps: int
+    down: int
+    right: int
+    ahead_row: int
+    ahead_column: int
+
+
 @formula
 def _take(sums: Sums, source: Source, row: int, column: int, count: int, shift: Real) -> Sums:
     x, mask, weights, lens = source
@@ -76,9 +91,29 @@ def _take(sums: Sums, source: Source, row: int, column: int, count: int, shift: 
 
 
 @formula
+def _sum_run(source: Source, shift: Real, run: Run, hopeful: bool) -> tuple[Sums, bool]:
+    """Sum whole vectors. While `hopeful`, leave out the checks for NaN, and start again on one."""
+    x, lens, zero = source[0], source[3], every_lane(0.0)
+    if hopeful and is_bare(source):
+        sums = no_sums(zero)
+        for step in range(run.steps):
+            prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
+            value = load(x, run.row + step * run.down, run.column + step * run.right, LANES)
+            sums = add_where(zero == 0.0, sums, lens(value), zero + 1.0, shift)
+        if not may_have_nan(x) or all_true(sums.linear == sums.linear):
+            return Sums(every_lane(run.steps), sums.linear, sums.square, sums.low, sums.high), True
+    sums = no_sums(zero)
+    for step in range(run.steps if may_have_nan(x) or not is_bare(source) else 0):
+        prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
+        row, column = run.row + step * run.down, run.column + step * run.right
+        sums = _take(sums, source, row, column, LANES, shift)
+    return sums, False
+
+
+@formula
 def _sum_across(
-    source: Source, shift: Real, band: Band, column: int, ahead: tuple[int, int]
-) -> Sums:
+    source: Source, shift: Real, hopeful: bool, band: Band, column: int, ahead: tuple[int, int]
+) -> tuple[Sums, bool]:
     """Sum down one vector of columns, while fetching as much of the next band from `ahead` on."""
     sums = no_sums(every_lane(0.0))
     count = band.period - column
@@ -87,30 +122,29 @@ def _sum_across(
             prefetch(source[0], ahead[0], ahead[1] + step)
         about_zero = Sums(every_lane(band.rows), *sum_bytes(source, band.row, column, band.rows))
         sums = moved(about_zero, 0.0, shift)
-    elif count >= LANES:  # the same loop twice, so that this one is compiled without masks
-        for step in range(band.rows):
-            prefetch(source[0], ahead[0], ahead[1] + step * LANES)
-            sums = _take(sums, source, band.row + step, column, LANES, shift)
+    elif count >= LANES:
+        run = Run(band.row, column, band.rows, 1, 0, *ahead)
+        sums, hopeful = _sum_run(source, shift, run, hopeful)
     else:
         for step in range(band.rows):
             prefetch(source[0], ahead[0], ahead[1] + step * LANES)
             sums = _take(sums, source, band.row + step, column, count, shift)
     if band.ragged > column:
         sums = _take(sums, source, band.row + band.rows, column, band.ragged - column, shift)
-    return sums
+    return sums, hopeful
 
 
 @formula
-def _sum_along(source: Source, shift: Real, first: int, rows: int, start: int, stop: int) -> Sums:
+def _sum_along(
+    source: Source, shift: Real, hopeful: bool, first: int, rows: int, start: int, stop: int
+) -> tuple[Sums, bool]:
     """Sum along several rows, leaving each row's total in one lane."""
     totals = no_sums(every_lane(0.0))
+    whole, ragged = (stop - start) // LANES, (stop - start) % LANES
     for row in range(rows):
-        sums = no_sums(every_lane(0.0))
         row_shift = every_lane(lane(shift, row))
-        ragged = (stop - start) % LANES
-        for column in range(start, stop - ragged, LANES):
-            prefetch(source[0], first + row, column + AHEAD)
-            sums = _take(sums, source, first + row, column, LANES, row_shift)
+        run = Run(first + row, start, whole, 0, LANES, first + row, start + AHEAD)
+        sums, hopeful = _sum_run(source, row_shift, run, hopeful)
         if ragged:
             prefetch(source[0], first + row, stop + AHEAD)
             sums = _take(sums, source, first + row, stop - ragged, ragged, row_shift)
@@ -122,29 +156,30 @@ def _sum_along(source: Source, shift: Real, first: int, rows: int, start: int, s
             where(here, lane_min(sums.low), totals.low),
             where(here, lane_max(sums.high), totals.high),
         )
-    return totals
+    return totals, hopeful
 
 
 @formula
 def _merge_tile(
-    table: Panel, column: int, first: Real, sum_tile: Any, source: Source, tile: Any
-) -> None:
+    table: Panel, column: int, first: Real, hopeful: bool, sum_tile: Any, source: Source, tile: Any
+) -> bool:
     """Merge a tile into the table, summing it again about its own mean if the sums cancelled."""
-    before, first = Moments(*read_columns(table, column, LANES)), source[3](first)
-    shift, after = where(abs(first) < INF, first, before.mean), before
-    for _ in range(_ATTEMPTS):
-        sums = sum_tile(source, shift, *tile)
-        moments = from_sums(sums, shift)
-        after = merge(before, moments)
-        if all_true(is_precise(sums, after)):
+    so_far, first = columns(table, column, LANES), source[3](first)
+    shift = where(abs(first) < INF, first, so_far[1])
+    for attempt in range(1, _ATTEMPTS + 1):
+        sums, hopeful = sum_tile(source, shift, hopeful, *tile)
+        before, moments = Moments(*read_columns(table, column, LANES)), from_sums(sums, shift)
+        after = moments if all_true(before.weight == 0.0) else merge(before, moments)
+        if attempt == _ATTEMPTS or all_true(is_precise(sums, after)):
+            write_columns(table, column, LANES, after)
             break
         shift = value_near_mean(moments)
-    write_columns(table, column, LANES, after)
+    return hopeful
 
 
 @formula
 def sweep_across(table: Panel, source: Source, g: Geometry, width: int, height: int) -> None:
-    period, rows = width * g.fold, height // g.fold
+    period, rows, hopeful = width * g.fold, height // g.fold, height > 0
     for row in range(0, max(rows, 1), g.band):
         ragged = height % g.fold * width if row + g.band >= rows else 0
         band = Band(row, min(g.band, rows - row), period, ragged)
@@ -153,7 +188,7 @@ def sweep_across(table: Panel, source: Source, g: Geometry, width: int, height: 
         for column in range(0, period, LANES):
             first = load(source[0], row, column, max((period if rows else ragged) - column, 0))
             tile = band, column, (ahead_row, ahead_column)
-            _merge_tile(table, column, first, _sum_across, source, tile)
+            hopeful = _merge_tile(table, column, first, hopeful, _sum_across, source, tile)
             ahead_column += g.band * LANES
             if ahead_column >= period and not g.gapless:
                 ahead_row, ahead_column = ahead_row + ahead_column // period, ahead_column % period
@@ -161,11 +196,12 @@ def sweep_across(table: Panel, source: Source, g: Geometry, width: int, height: 
 
 @formula
 def sweep_along(table: Panel, source: Source, g: Geometry, width: int, height: int) -> None:
+    hopeful = height > 0
     for row in range(0, width, LANES):
         for start in range(0, height, RUN):
             first = load(transposed(source[0]), start, row, width - row)
             tile = row, min(LANES, width - row), start, min(start + RUN, height)
-            _merge_tile(table, row, first, _sum_along, source, tile)
+            hopeful = _merge_tile(table, row, first, hopeful, _sum_along, source, tile)
 
 
 @formula

@@ -200,4 +200,4 @@ def render(shots: Floats, finish: Finish, first: Any, out: Any, longest: int, re
     room = 2 * part + ceil_div(width * (reach + 1), 8) * 8
     sizes = np.array([rows, share, height, part, packed, *out.strides, room])
     arguments = sizes, shots, np.array(finish.flat()), first, out, aligned(np.empty, tasks * room)
-    cpu.launcher(kernel, tasks, tasks > 1)(arguments)
+    cpu.launcher(kernel, tasks, 8 * out.size)(arguments)

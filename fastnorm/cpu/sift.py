@@ -77,10 +77,8 @@ def _visit(task: int, g: Geometry, operands: Any, tree: Any, take: Any, to: Any)
                 _seat_features(batch, roots, g, block.feature + row, 1, min(length, _BATCH))
             for column in range(0, length, LANES):
                 prefetch(source, row + 32 * g.across, column + AHEAD * (1 - g.across))
-                hidden, x = (
-                    load(mask, row, column, length - column),
-                    load(source, row, column, length - column),
-                )
+                hidden = load(mask, row, column, length - column)
+                x = load(source, row, column, length - column)
                 store(staged, 0, size, LANES, where(hidden == 0.0, x, NAN))
                 size += LANES
                 ended = column + LANES >= length and (row + 1 == rows or not g.across)
@@ -103,10 +101,8 @@ def _count(to: Any, batch: Batch, size: int, levels: Any) -> None:
     for i in range(size):
         tallies[batch.slots[i]] += 1
     for i in range(size if depth >= WATCHFUL_DEPTH else 0):
-        at, key = (
-            first + leaves * slots_per_node(bits) + 2 * batch.nodes[i],
-            key_of(batch.values[i]),
-        )
+        at = first + leaves * slots_per_node(bits) + 2 * batch.nodes[i]
+        key = key_of(batch.values[i])
         if key < tallies[at]:
             tallies[at] = key
         if ~key < tallies[at + 1]:

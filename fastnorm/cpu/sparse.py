@@ -45,11 +45,14 @@ def _cuts(x: Compressed, most: int = _MAX_TASKS) -> Array:
 
 @functools.cache
 def _pointer(dtype: np.dtype[Any]) -> Any:
-    return numba.types.CPointer(numba.from_dtype(dtype))
+    return numba.types.CPointer(numba.uint8 if dtype.kind == "b" else numba.from_dtype(dtype))
 
 
 def _run(task: Callable[..., int], cuts: Array, *arguments: Any) -> int:
-    """Each argument is a contiguous array, None, a formula, or an array with its panel type."""
+    """Each argument is a contiguous array, None, a formula, or an array with its panel type.
+
+    The first is the lines' starts.
+    """
     kinds, arrays = [], []
     for each in cuts, *arguments:
         if isinstance(each, np.ndarray):
@@ -58,7 +61,8 @@ def _run(task: Callable[..., int], cuts: Array, *arguments: Any) -> int:
             each = None, numba.types.none if each is None else each
         arrays.append(each[0])
         kinds.append(each[1])
-    return cpu.launcher(compiled(task, *kinds), len(cuts) - 1, len(cuts) > 2)(tuple(arrays))
+    size = 16 * int(arrays[1][-1] + cuts[-1])
+    return cpu.launcher(compiled(task, *kinds), len(cuts) - 1, size)(tuple(arrays))
 
 
 def may_have_repeats(x: Compressed, argument: str) -> bool:
@@ -72,11 +76,18 @@ def may_have_repeats(x: Compressed, argument: str) -> bool:
     return report == lines.REPEATED
 
 
+def copy_of_indices(x: Compressed) -> Array:
+    """On all threads, since it is as slow as the scaling itself."""
+    indices = np.empty_like(x.indices)
+    _run(lines.copy_task, _cuts(x), x.starts, x.indices, indices)
+    return indices
+
+
 def _of_stored(
-    x: Compressed, along: bool, weights: Floats | None, shifts: Floats, lens: Lens
+    x: Compressed, along: bool, weights: Floats | None, shifts: Floats | None, lens: Lens
 ) -> tuple[Floats, bool]:
     """The moments of the stored values, and whether any of them is NaN."""
-    features = len(shifts)
+    features = x.lines if along else x.shape[x.line_axis]
     operands = x.starts, x.indices, x.values, weights, shifts, np.array([features])
     if along:
         table = np.empty((FIELDS, features))
@@ -95,17 +106,18 @@ def _weight_of_zeros(
     x: Compressed, along: bool, weights: Floats | None, samples: int, stored: Floats | None
 ) -> Floats:
     """For each feature, given the weight of its stored values if that is known."""
-    features = x.lines if along else x.shape[x.line_axis]
 
     def unstored(weights: Floats | None) -> Floats:
-        found = _of_stored(x, along, weights, np.zeros(features), presence)[0][0]
+        found = _of_stored(x, along, weights, None, presence)[0][0]
         return (samples if weights is None else weights.sum()) - found
 
     if weights is None:
         return unstored(None) if stored is None else samples - stored
     total = weights.sum()
-    if not total < np.inf or (stored is not None and (stored <= 0.99 * total).all()):
-        return np.full(features, total) - (0 if stored is None or total == np.inf else stored)
+    if total == np.inf:
+        raise ValueError("the sum of the weights is beyond the range of float64")
+    if stored is not None and (stored <= 0.99 * total).all():
+        return total - stored
     # The difference would cancel. Coarse parts of the weights add up exactly; the rest are small.
     grid = np.spacing(total) * 4
     coarse = np.floor(weights / grid) * grid
@@ -117,23 +129,21 @@ def _weight_of_zeros(
 def _per_feature(x: Compressed, axis: int, weights: Floats | None, lens: Lens) -> Floats:
     along = axis == x.line_axis
     samples = x.shape[axis] if axis < len(x.shape) else 1
-    shifts = np.zeros(x.size // samples)
-    zeros = np.zeros((FIELDS, len(shifts)))
+    stored, has_nan = _of_stored(x, along, weights, None, lens)
+    zeros = np.zeros_like(stored)
+    m = Moments(*zeros)
+    m.weight[:] = _weight_of_zeros(x, along, weights, samples, None if has_nan else stored[0])
+    m.low[m.weight == 0], m.high[m.weight == 0] = np.inf, -np.inf
+    shifts: Any = 0.0
     for attempt in range(_ATTEMPTS):
-        table, has_nan = _of_stored(x, along, weights, shifts, lens)
-        if not attempt:
-            m = Moments(*zeros)
-            m.weight[:] = _weight_of_zeros(
-                x, along, weights, samples, None if has_nan else table[0]
-            )
-            m.low[m.weight == 0], m.high[m.weight == 0] = np.inf, -np.inf
-        stored = Moments(*table)
-        squares = stored.weight * (stored.mean - shifts) ** 2
-        total = zeros.copy()
-        cpu.merge_into(total, table)
+        if attempt:  # the sums cancelled, so take them again about the means
+            shifts = value_near_mean(Moments(*stored))
+            stored = _of_stored(x, along, weights, shifts, lens)[0]
+        total, m = zeros.copy(), Moments(*stored)
+        cpu.merge_into(total, stored)
+        squares = m.weight * (m.mean - shifts) ** 2
         if ((squares <= MAX_CANCELLATION * Moments(*total).m2) & (squares < np.inf)).all():
             break
-        shifts = value_near_mean(stored)
     return total
 
 
@@ -170,6 +180,10 @@ def _keeps_zeros(mapping: Mapping) -> bool:
 
 def _map(mapping: Mapping, axes: Ints, x: Compressed, mask: None, out: Compressed) -> None:
     cuts, (rows, features) = _cuts(x), mapping.parameters.shape
+    if "varies" not in mapping.prepared:
+        mapping.prepared["varies"] = (mapping.parameters[:, 1:] != mapping.parameters[:, :1]).any(
+            axis=1
+        )
     constants = cpu.shared_values(mapping.constants, out.dtype)
     sizes = [rows, features, x.line_axis not in axes, x.dtype.itemsize, out.dtype.itemsize]
     fault = _run(
@@ -180,10 +194,11 @@ def _map(mapping: Mapping, axes: Ints, x: Compressed, mask: None, out: Compresse
         (x.values, PanelType(x.dtype, Spacing.DENSE)),
         (None, NO_MASK),
         (out.values, PanelType(out.dtype, Spacing.DENSE)),
-        np.ascontiguousarray(mapping.parameters),
+        (np.ascontiguousarray(mapping.parameters), table_type(0)),
+        mapping.prepared["varies"],
         (constants, table_type(len(constants))),
         np.array(sizes),
-        (np.empty((len(cuts) - 1, rows, lines.BATCH)), table_type(rows)),
+        (np.empty((len(cuts) - 1, rows, lines.ROOM)), table_type(rows)),
         mapping.curve,
         mapping.refused,
     )
@@ -208,7 +223,7 @@ def fit_and_map(scaler: Scaler, x: Compressed, mask: None, out: Compressed, axes
     if scaler.lens is not magnitude or axes != (x.line_axis,):
         return False
     table, sizes = np.empty((2, x.lines)), np.array([x.lines, scaler.complete])
-    operands = x.starts, x.values, sizes, table, scaler.lens, scaler.rule
+    operands = x.starts, x.values, sizes, (table, table_type(2)), scaler.lens, scaler.rule
     if _run(lines.fit_task, _cuts(x), *operands) != NO_FAULT:
         raise UnusableFeatureError
     _map(Mapping(scaler.curve, table, scaler.constants), axes, x, mask, out)

@@ -1,5 +1,6 @@
 """Tables: float64 panels with a column for each feature and a fixed number of rows."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -24,6 +25,7 @@ def aligned(allocate: Callable[[int], Floats], *shape: int) -> Floats:
     return room[-room.ctypes.data // 8 % 8 :][: len(room) - 8].reshape(shape)
 
 
+@functools.cache
 def table_type(rows: int) -> PanelType:
     return PanelType(FLOAT64, Spacing.DENSE, rows)
 

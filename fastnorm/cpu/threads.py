@@ -7,6 +7,7 @@ import functools
 import multiprocessing
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,9 @@ def _parallel_loop() -> Any:
     return _Loop(machine_code("parallel loop", lambda _: build(_share_tasks)))
 
 
+_BLAS_SPIN = 0.1  # seconds
+_BRIEF_BYTES = 2**26
+_crowded_until = 0.0
 _alone = contextvars.ContextVar("alone", default=False)
 
 
@@ -95,9 +99,16 @@ def on_one_thread() -> Iterator[None]:
         _alone.reset(token)
 
 
-def run_in_parallel(kernel: Any, tasks: int, arguments: tuple[Any, ...]) -> int:
+def note_blas_call() -> None:
+    """OpenBLAS's threads now spin for a while, and ours would wait milliseconds for a core."""
+    global _crowded_until
+    _crowded_until = time.monotonic() + _BLAS_SPIN
+
+
+def run_in_parallel(kernel: Any, tasks: int, size: int, arguments: tuple[Any, ...]) -> int:
     """Run a kernel's tasks on Numba's threads or, if they are not free, on this one."""
-    if _alone.get() or not _pool.acquire(blocking=False):
+    crowded = size < _BRIEF_BYTES and time.monotonic() < _crowded_until
+    if crowded or _alone.get() or not _pool.acquire(blocking=False):
         return int(kernel(0, tasks, arguments))
     try:
         fault = ctypes.c_int64(NO_FAULT)

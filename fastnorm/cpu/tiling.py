@@ -24,7 +24,7 @@ RUN = 256 * LANES  # samples summed between merges, when lanes run along them
 _MAX_MAP_STRIP = 16384  # features whose parameters stay in the second
 _MIN_STRIP = 512  # narrower pieces of a row are slow to fetch
 _CACHED_BYTES = 512 * 1024  # what a task can read twice for the price of once
-_PARALLEL_BYTES = 256 * 1024  # below this, waking threads costs more than it saves
+PARALLEL_BYTES = 256 * 1024  # below this, waking threads costs more than it saves
 _MIN_TASK_BYTES = 128 * 1024
 _MIN_SHARE = 256  # samples; with fewer, merging the shares would show in the time
 _TASKS = 64
@@ -73,7 +73,7 @@ class Tiling(NamedTuple):
     fold: int
     shares: int
     tasks: int
-    parallel: bool
+    size: int  # in bytes
 
 
 def _choose_fold(features: Axis, samples: Axis) -> int:
@@ -135,10 +135,10 @@ def tile(layout: Layout, operands: Forms, work: Work) -> Tiling:
     strips = ceil_div(line.size, strip)
     columns = layout.features // line.size * strips
 
-    parallel = feature_bytes * layout.features >= _PARALLEL_BYTES
+    size = feature_bytes * layout.features
     shares = 1
     whole = work is Work.COPY or (work is Work.BOTH and strip <= cached and columns > 1)
-    if parallel and not whole:
+    if size >= PARALLEL_BYTES and not whole:
         by_size = feature_bytes * strip // _MIN_TASK_BYTES
         by_samples = layout.samples // (LANES if work is Work.MAP else _MIN_SHARE)
         # Counts add exactly, so they alone may be split according to the threads.
@@ -173,7 +173,7 @@ def tile(layout: Layout, operands: Forms, work: Work) -> Tiling:
     absent = Spacing.ZEROS, Spacing.ZEROS, Spacing.ONES
     panels = tuple(map(_panel_type, operands, [lanes.size] * _OPERANDS, lanes.strides, absent))
     tasks = columns * shares
-    return Tiling(geometry, panels, across, fold, shares, tasks, parallel and tasks > 1)
+    return Tiling(geometry, panels, across, fold, shares, tasks, size)
 
 
 class Block(NamedTuple):

@@ -70,20 +70,25 @@ def no_sums(zero: Real) -> Sums:
 
 
 @formula
-def add(sums: Sums, x: Real, weight: Real, shift: Real) -> Sums:
-    """Take in one value, unless it is NaN or weighs nothing."""
-    weight = greater(weight, 0.0)  # a lane past the end of the weights holds NaN
-    x = where(weight > 0.0, x, NAN)
-    present = x == x
+def add_where(present: Flag, sums: Sums, x: Real, weight: Real, shift: Real) -> Sums:
+    """Take in one value. Where it is not present, it must be NaN."""
     deviation = where(present, x - shift, 0.0)
     weighted = weight * deviation
     return Sums(
-        where(present, sums.weight + weight, sums.weight),
+        sums.weight + where(present, weight, 0.0),
         sums.linear + weighted,
         sums.square + weighted * deviation,
         lesser(x, sums.low),
         greater(x, sums.high),
     )
+
+
+@formula
+def add(sums: Sums, x: Real, weight: Real, shift: Real) -> Sums:
+    """Take in one value, unless it is NaN or weighs nothing."""
+    weight = greater(weight, 0.0)  # a lane past the end of the weights holds NaN
+    x = where(weight > 0.0, x, NAN)
+    return add_where(x == x, sums, x, weight, shift)
 
 
 @formula

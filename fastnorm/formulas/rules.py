@@ -1,7 +1,7 @@
 """From a feature's moments to its centre and scale.
 
-A rule takes the moments and the scaler's constants. `fit` runs it on NumPy arrays; the
-one-call functions run it inside their kernel.
+A rule takes the moments and the scaler's options. `fit` runs it in a kernel of its own; the
+one-call functions run it inside theirs.
 """
 
 from collections.abc import Callable
@@ -49,6 +49,19 @@ def standard(m: Moments, constants: Values) -> tuple[Real, Real]:
 
 
 @formula
+def z_score(m: Moments, options: Values) -> tuple[Real, Real]:
+    """The options are `ddof`, whether to centre, and whether to scale."""
+    center = where(options[1] > 0.0, mean_of(m), 0.0)
+    return center, where(options[2] > 0.0, deviation(m, options[0]), 1.0)
+
+
+@formula
+def mean_and_variance(m: Moments, options: Values) -> tuple[Real, Real]:
+    """Not a scaler's rule, but computed like one. The option is `ddof`."""
+    return mean_of(m), variance_of(m, options[0])
+
+
+@formula
 def centered(m: Moments, constants: Values) -> tuple[Real, Real]:
     return mean_of(m), where(m.weight > 0.0, 1.0, NAN)
 
@@ -56,6 +69,17 @@ def centered(m: Moments, constants: Values) -> tuple[Real, Real]:
 @formula
 def minmax(m: Moments, constants: Values) -> tuple[Real, Real]:
     return where(m.weight > 0.0, m.low, NAN), extent(m.low, m.high)
+
+
+@formula
+def maxabs(m: Moments, constants: Values) -> tuple[Real, Real]:
+    peak = greater(-m.low, m.high)
+    return m.weight * 0.0, where(peak > 0.0, peak, 1.0)
+
+
+@formula
+def mean_range(m: Moments, constants: Values) -> tuple[Real, Real]:
+    return mean_of(m), extent(m.low, m.high)
 
 
 # The norms take the moments of magnitudes, and give a factor to apply first in place of a centre.

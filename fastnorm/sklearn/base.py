@@ -36,12 +36,12 @@ class Adapter(TransformerMixin, BaseEstimator):
             sample_weight = _check_sample_weight(sample_weight, as_long, dtype=np.float64)
         with X:
             chunk = stats(X.data, weights=sample_weight, cov=cov)
-            self._training(chunk).refuse_infinity()
+            self._training(chunk).finite()
         return self._stats + chunk if "_stats" in vars(self) else chunk
 
     def _training(self, s: Stats) -> Training:
-        moments = s._state()[1]
-        return Training(type(self).__name__, self._pattern(len(moments.weight)), moments)
+        table = s._state()[1]
+        return Training(type(self).__name__, self._pattern(table.shape[1]), table)
 
 
 class Scaler(Adapter, metaclass=abc.ABCMeta):

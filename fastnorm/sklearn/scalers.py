@@ -165,9 +165,8 @@ class RobustScaler(_PlainScaler, preprocessing.RobustScaler):
         self._forget()
         levels = np.array([lower, upper, 50]) / 100
         with self._input(X, True, ("csc", "csr")) as taken:
-            _, moments, (low, high, median) = quantiles_and_moments(taken.data, levels, (0,), None)
-            train = Training("robust", self._pattern(len(median)), moments)
-            train.refuse_infinity()
+            _, table, (low, high, median) = quantiles_and_moments(taken.data, levels, (0,), None)
+            train = Training("robust", self._pattern(len(median)), table).finite()
         with np.errstate(all="ignore"):
             scale = extent(low, high) / (np.ptp(ndtri(levels[:2])) if self.unit_variance else 1)
         center = median if self.with_centering else 0
