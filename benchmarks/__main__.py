@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numba
 
-from benchmarks import report, startup, sweep
+from benchmarks import accuracy, report, startup, sweep
 from benchmarks.job import FULL_SIZE, Job
 from benchmarks.jobs import JOBS, cuda, files
 from benchmarks.timing import Clock, Result, event_clock, measure, wall_clock
@@ -57,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     instead.add_argument("--files", action="store_true", help="and peak memory; needs 40 GB")
     instead.add_argument("--startup", action="store_true", help="a new process's first result")
     instead.add_argument("--sweep", action="store_true", help="everything, on random inputs")
+    instead.add_argument("--accuracy", action="store_true", help="hard cases, not times")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--draws", type=int, default=4, help="of each operation in the sweep")
     return parser
@@ -99,6 +100,9 @@ def main(arguments: list[str] | None = None) -> None:
     if on_gpu and describe_gpu().startswith("none"):
         sys.exit(f"GPU: {describe_gpu()}")
     print(setting := _setting(describe_gpu() if on_gpu else _processor()))
+    if options.accuracy:
+        print(answers := accuracy.table())
+        return report.rewrite(ROOT / "docs/accuracy.md", "accuracy", f"{setting}\n\n{answers}")
     results = _run_sweep(options) if options.sweep else _run_table(options)
     if options.k or options.mib or any(result.missing for result in results):
         print("\nThe docs are rewritten only by a full run with every peer installed.")

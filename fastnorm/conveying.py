@@ -80,10 +80,8 @@ def _tables(
                 batch, used, result_names(used, target, results.shape[1]), results
             )
             if write is None:
-                write, headings = (
-                    stack.enter_context(tables.writing(path, batch.schema, source.dialect)),
-                    sorted(batch.schema.names),
-                )
+                write = stack.enter_context(tables.writing(path, batch.schema, source.dialect))
+                headings = sorted(batch.schema.names)
             if sorted(batch.schema.names) != headings:
                 raise ValueError("cannot join tables that have different columns")
             write(batch)

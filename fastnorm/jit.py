@@ -64,16 +64,19 @@ def update(m: Moments, x: float, weight: float = 1.0) -> Moments:
 
 @_compiled
 def mean(m: Moments) -> float:
+    """The mean, or NaN with no values."""
     return moments.mean_of(m)
 
 
 @_compiled
 def var(m: Moments, ddof: float = 0.0) -> float:
+    """The variance, or NaN unless the count exceeds `ddof`."""
     return moments.variance_of(m, np.float64(ddof))
 
 
 @_compiled
 def std(m: Moments, ddof: float = 0.0) -> float:
+    """The square root of `var`."""
     return sqrt(var(m, ddof))
 
 
@@ -102,11 +105,13 @@ def standardize_row(row: Any, out: Any) -> None:
 
 @formula
 def center_row(row: Any, out: Any) -> None:
+    """Subtract the row's mean."""
     _map_row(row, out, row_moments(row), rules.centered, curves.linear, ())
 
 
 @formula
 def rescale_row(row: Any, out: Any, low: float = 0.0, high: float = 1.0) -> None:
+    """Send the row's minimum and maximum to `low` and `high`."""
     ends = np.float64(low), np.float64(high)
     _map_row(row, out, row_moments(row), rules.minmax, curves.interval, ends)
 

@@ -178,11 +178,8 @@ class Scaling(Transform):
 
     def __setstate__(self, members: storage.Members) -> None:
         saved = storage.Saved(members)
-        pattern, family, constants = (
-            saved.pattern(),
-            saved.text("curve"),
-            tuple(saved.vector("constants").tolist()),
-        )
+        pattern, family = saved.pattern(), saved.text("curve")
+        constants = tuple(saved.vector("constants").tolist())
         if family not in FAMILIES:
             raise ValueError(f"its curve {family!r} is unknown; a newer fastnorm may read it")
         parameters = saved.table("parameters", None, feature_count(pattern))

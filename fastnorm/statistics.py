@@ -101,9 +101,14 @@ class Stats:
         return self
 
     def _absorb(
-        self, pattern: Pattern, table: Floats | None, scatter: Scatter | None, weighted: bool
+        self,
+        pattern: Pattern,
+        table: Floats | None,
+        scatter: Scatter | None,
+        weighted: bool,
+        borrowed: bool = False,
     ) -> None:
-        """Merge in a table that nobody else holds."""
+        """Merge in a table, which is overwritten unless it is `borrowed`."""
         with self._lock:
             if self._table is not None:
                 if table is None:
@@ -113,6 +118,7 @@ class Stats:
                     raise ValueError(f"cannot merge statistics of data with shapes {shapes}")
                 if scatter and self._scatter:
                     scatter = covariance.merged(scatter, table, self._scatter, self._table)
+                table = table.copy() if borrowed else table
                 backend.merge_into(table, self._table)
             weighted |= self._weighted
             if weighted and table is not None and np.isinf(table[0]).any():
@@ -145,11 +151,9 @@ class Stats:
                     f"cannot merge statistics of the columns {names} and {other.names}"
                 )
             order = list(map(other.names.index, names))
-            table = None if table is None else table[:, order]
+            table = None if table is None else table.take(order, axis=1)
             scatter = scatter and scatter._replace(matrix=scatter.matrix[np.ix_(order, order)])
-        self._absorb(
-            named(pattern, names), None if table is None else table.copy(), scatter, other._weighted
-        )
+        self._absorb(named(pattern, names), table, scatter, other._weighted, borrowed=True)
 
     def _reduces(self, axes: Axes) -> bool:
         """Whether `axes` are the reduced ones, however they are spelt."""

@@ -1,11 +1,14 @@
 """The benchmark table, on small inputs. `--benchmark-enable` times it at full size."""
 
+import argparse
+
 import pytest
 
-from benchmarks import report
-from benchmarks.job import FULL_SIZE, Job, Table
+from benchmarks import __main__ as command
+from benchmarks import report, sweep
+from benchmarks.job import FULL_SIZE, OURS, Job, Table
 from benchmarks.jobs import JOBS
-from benchmarks.timing import measure
+from benchmarks.timing import Result, measure
 
 ROWS = [(job, source) for job in JOBS.values() for source in job.inputs]
 
@@ -36,3 +39,37 @@ def test_report_names_wrong_and_missing_peers_and_shows_losses(tmp_path):
     assert "stale" not in page.read_text()
     report.chart([result], tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("choice", [{"device": "cuda"}, {"files": True}, {"startup": True}, {}])
+def test_each_table_can_be_chosen(choice):
+    options = {"device": "cpu", "files": False, "startup": False} | choice
+    jobs, size, clock = command.table_for(argparse.Namespace(**options))
+    assert all(isinstance(job, Job) for job in jobs)
+    assert size >= FULL_SIZE
+    assert callable(clock)
+
+
+SWEPT = list(sweep.jobs(seed=0, count=len(sweep.OPERATIONS), largest=2**14))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("job", SWEPT, ids=lambda job: job.name)
+def test_the_sweep_compares_like_with_like(job):
+    if not job.peers.keys() & {"NumPy", "scikit-learn", "Dask"}:
+        pytest.skip("its peers are not among the test dependencies")
+    data = job.inputs[0].make(0)
+    assert job.agree(job.ours(data)(), next(iter(job.peers.values()))(data)())
+
+
+def test_the_sweep_puts_the_worst_first():
+    def result(size, ratio):
+        source = sweep.inputs.Drawn((size, 1), 0, "uint8", "C", False, False)
+        job = Job(f"#{ratio} kind: name", (source,), None, {"Peer": None}, speedup=2)
+        return Result(job, "input", {OURS: 1e-3, "Peer": ratio * 1e-3})
+
+    results = [result(2**20, 3), result(2**10, 0.1), result(2**20, 1.5), result(2**20, 0.5)]
+    rows = sweep.table(results).splitlines()[2:]
+    assert [row.split()[1] for row in rows] == ["#0.5", "#1.5", "#3", "#0.1"]
+    assert ["missed" in row for row in rows] == [True, True, False, False]
+    assert "| kind | 3 | 1 | 0.5x | 1.5x | 3.0x |" in sweep.summary(results)

@@ -4,6 +4,7 @@ import doctest
 import importlib
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -35,7 +36,26 @@ def test_docstrings(source):
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
-def test_example_draws_its_picture(script, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [script.name, str(tmp_path / "picture.png")])
-    runpy.run_path(script)
-    assert (tmp_path / "picture.png").stat().st_size > 10_000
+def test_example(script, tmp_path):
+    """Each checks its own result, or draws a picture."""
+    source, picture = script.read_text("utf-8"), tmp_path / "picture.png"
+    if "import torch" in source:
+        pytest.importorskip("torch")
+    done = subprocess.run([sys.executable, script, picture], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert picture.stat().st_size > 10_000 if "savefig" in source else "assert " in source
+
+
+def test_the_api_reference_is_current():
+    made = runpy.run_path(ROOT / "docs/make_api.py")
+    assert made["PAGE"].read_text("utf-8") == made["page"](), "run python docs/make_api.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

@@ -140,12 +140,25 @@ def tall_table(rng, size, **options):
     return draw(rng, size, axes=(0,), most_columns=2048, tall=True, gaps=False, **options)
 
 
+def products(gram, multiply):
+    """With many features, the limit is BLAS's time for the products alone."""
+
+    def limit(s):
+        if s.x.shape[1] < 128:
+            return convert(s) if multiply else read(s)
+        wide, x = (np.ascontiguousarray(s.x, kind) for kind in (float, peers.working_type(s.x)))
+        matrix = np.eye(x.shape[1], dtype=x.dtype)
+        return lambda: (wide.T @ wide if gram else None, x @ matrix if multiply else None)
+
+    return limit
+
+
 def covariance(rng, size):
     return job(
         tall_table(rng, size, weights=True),
         lambda s: lambda: fn.stats(s.x, weights=s.weights, cov=True).cov(),
         {"NumPy": lambda s: partial(np.cov, s.x.T, ddof=0, aweights=s.weights)},
-        read,
+        products(gram=True, multiply=False),
         settle=BLAS_SPIN,
     )
 
@@ -162,14 +175,14 @@ def _whitened(x, mean, matrix):
 
 def whiten(rng, size):
     rivals = {"NumPy": lambda s: lambda: _whitened(s.x, *_zca(s.x))}
-    source = tall_table(rng, size)
-    return job(source, lambda s: partial(fn.whiten, s.x), rivals, convert, settle=BLAS_SPIN)
+    source, limit = tall_table(rng, size), products(gram=True, multiply=True)
+    return job(source, lambda s: partial(fn.whiten, s.x), rivals, limit, settle=BLAS_SPIN)
 
 
 def whitening(rng, size):
     rivals = {"NumPy": lambda s: partial(_whitened, s.x, *_zca(s.x))}
     source, ours = tall_table(rng, size), lambda s: partial(fn.fit.whiten(s.x), s.x)
-    return job(source, ours, rivals, convert, settle=BLAS_SPIN)
+    return job(source, ours, rivals, products(gram=False, multiply=True), settle=BLAS_SPIN)
 
 
 class Batch(images.Images):

@@ -37,23 +37,26 @@ _RUN = 4096  # values summed between merges
 @formula
 def check_task(task: int, cuts: Any, starts: Any, indices: Any, sizes: Any, marks: Any) -> int:
     """Look for indices that are out of range, or that may stand twice in one line."""
-    length, slots, report = sizes[0], sizes[1], NO_FAULT
+    length, slots = sizes[0], sizes[1]
+    first, stop = starts[cuts[task]], starts[cuts[task + 1]]
+    outside = descents = 0
+    for k in range(first, stop):  # these two loops ignore the lines, and so vectorise
+        outside += (indices[k] < 0) | (indices[k] >= length)
+    if outside:
+        return OUT_OF_RANGE
+    for k in range(first + 1, stop):
+        descents += indices[k] <= indices[k - 1]
     for line in range(cuts[task], cuts[task + 1]):
-        start, stop = starts[line], starts[line + 1]
-        previous, descents = -1, 0
-        for k in range(start, stop):
-            descents += look_up(indices, k) <= previous
-            previous = indices[k]
-        if previous >= length:
-            return OUT_OF_RANGE
-        for k in range(start, stop if descents else start):
-            if not 0 <= indices[k] < length:
-                return OUT_OF_RANGE
+        k = starts[line]
+        if first < k < starts[line + 1]:
+            descents -= indices[k] <= indices[k - 1]
+    for line in range(cuts[task], cuts[task + 1] if descents else 0):
+        for k in range(starts[line], starts[line + 1]):
             slot = task * slots + (indices[k] & (slots - 1))
             if marks[slot] == line + 1:
-                report = REPEATED
+                return REPEATED
             marks[slot] = line + 1
-    return report
+    return NO_FAULT
 
 
 @formula

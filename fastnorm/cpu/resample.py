@@ -100,10 +100,8 @@ def _interleaved(_: Any, channels: Any) -> Any:
 def _plan_columns(shot: Shot, table: Any) -> tuple[int, int, int]:
     """Fill the table of taps. Returns the first source column, how many, and the taps for each."""
     span = shot.across
-    left, right = (
-        taps_of(span, 0, shot.antialias).first,
-        taps_of(span, span.size - 1, shot.antialias).stop,
-    )
+    left = taps_of(span, 0, shot.antialias).first
+    right = taps_of(span, span.size - 1, shot.antialias).stop
     reach = int(np.ceil(2 * max(span.length / span.resized, 1.0))) if shot.antialias else 2
     count = min(reach, right - left)
     for x in range(span.size):
@@ -155,10 +153,8 @@ def recipe_task(
     n = numbers
     finish = n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8]
     blended = window(scratch, 8 * task * sizes[9], 0, 8)
-    mixed, table = (
-        as_reals(window(blended, 8 * part, 0, 8)),
-        as_reals(window(blended, 16 * part, 0, 8)),
-    )
+    mixed = as_reals(window(blended, 8 * part, 0, 8))
+    table = as_reals(window(blended, 16 * part, 0, 8))
     start, stop = task * share, min((task + 1) * share, rows)
     for image in range(start // height, (stop - 1) // height + 1):
         shot = shot_at(shots, image)

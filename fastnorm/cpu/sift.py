@@ -13,7 +13,8 @@ from fastnorm.formulas.sieve import WATCHFUL_DEPTH, digits_of, key_of, slot_of, 
 from fastnorm.jobs import NO_FAULT
 
 SELECT_BATCH = 4  # features in a task
-_BATCH = 384  # a whole number of rows, for any strip that tiling gives these kernels
+_BATCH = 384  # values; several rows of any strip that tiling gives these kernels
+_STAGED = _BATCH + LANES
 _ROOTS = 3 * _BATCH
 _MAX_PENDING = 64
 
@@ -32,14 +33,12 @@ class Batch(NamedTuple):
 def _seat_features(
     batch: Batch, roots: Any, g: Geometry, first: int, width: int, size: int
 ) -> None:
-    """Give the batch's places their features: `width` in turn, padded to whole vectors."""
-    period, lane = (width + LANES - 1) // LANES * LANES, 0
+    """Give the batch's places their features: `width` of them in turn."""
+    turn = 0
     for i in range(size):
         for field in range(3):
-            batch.roots[field * _BATCH + i] = roots[
-                field * g.features + first + min(lane, width - 1)
-            ]
-        lane = 0 if lane + 1 == period else lane + 1
+            batch.roots[field * _BATCH + i] = roots[field * g.features + first + turn]
+        turn = 0 if turn + 1 == width else turn + 1
 
 
 @formula
@@ -61,7 +60,7 @@ def _descend(batch: Batch, size: int, children: Any, levels: Any) -> None:
 def _visit(task: int, g: Geometry, operands: Any, tree: Any, take: Any, to: Any) -> None:
     """Call `take(to, batch, size, levels)` until each value of a block has reached its leaf."""
     roots, children, levels = tree
-    block, staged = block_of(task, g), scratch_table(1, _BATCH)
+    block, staged = block_of(task, g), scratch_table(1, _STAGED)
     digits, nodes, slots = stack_integers(_BATCH), stack_integers(_BATCH), stack_integers(_BATCH)
     batch = Batch(as_reals(staged), stack_integers(_ROOTS), digits, nodes, slots)
     if g.across:
@@ -80,10 +79,13 @@ def _visit(task: int, g: Geometry, operands: Any, tree: Any, take: Any, to: Any)
                 hidden = load(mask, row, column, length - column)
                 x = load(source, row, column, length - column)
                 store(staged, 0, size, LANES, where(hidden == 0.0, x, NAN))
-                size += LANES
-                ended = column + LANES >= length and (row + 1 == rows or not g.across)
-                if size == _BATCH or ended:
-                    size -= column + LANES - length if ended else 0
+                size += min(LANES, length - column)
+                ended = column + LANES >= length
+                if g.across:
+                    full = ended and (size + length > _BATCH or row + 1 == rows)
+                else:
+                    full = ended or size == _BATCH
+                if full:
                     _descend(batch, size, children, levels)
                     take(to, batch, size, levels)
                     size = 0

@@ -91,10 +91,8 @@ def summarizer(
 
     A thread owns `owned` features, and a vector of values comes with `spread` weights.
     """
-    load_values, load_weights = (
-        batch_loader(dtype, vector),
-        batch_loader(weight_type or FLOAT64, spread),
-    )
+    load_values = batch_loader(dtype, vector)
+    load_weights = batch_loader(weight_type or FLOAT64, spread)
     weighted = weight_type is not None
     # The shift must stay near the mean, which weights can move much faster than counts can.
     batches_per_shift = 1 if weighted else 64

@@ -147,6 +147,8 @@ class CentralFraction(Step):
 
 @dataclass(frozen=True)
 class RandomCrop(Step):
+    """A crop of this size, anywhere in the image."""
+
     size: Size
     random = True
 

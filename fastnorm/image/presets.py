@@ -75,10 +75,8 @@ def preset(
         raise ValueError("keep_aspect=False is only for VGG's evaluation recipe")
     color = None
     if is_vgg:
-        steps, normalization = (
-            _vgg(sides, train, keep_aspect),
-            Normalization((123.68, 116.78, 103.94)),
-        )
+        steps = _vgg(sides, train, keep_aspect)
+        normalization = Normalization((123.68, 116.78, 103.94))
     elif is_inception:
         steps, normalization = _inception(sides, train), Normalization(0.5, 0.5, white=1)
         color = ColorJitter() if train else None
