@@ -1,7 +1,7 @@
 """Choosing where the work runs. This is the only importer of `cuda`, and only on demand.
 
-An engine is a module with `moments`, `mapper` and `empty_like`. One for data where it lies also has
-`fit_and_map`, `tally` and `collect`.
+An engine is a module with `moments` and `mapper`. One for data where it lies also has
+`fit_and_map`, and one for dense arrays `empty_like`, `tally` and `collect`.
 """
 
 import functools

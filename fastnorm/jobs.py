@@ -1,7 +1,8 @@
 """What the layers above hand to a back end."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -112,7 +113,20 @@ def fault_error(fault: int, address: int, shape: Ints, strides: Ints) -> Excepti
     return FaultError(index_at(fault - address, shape, strides))
 
 
-def raise_first(faults: list[FaultError | None]) -> None:
-    """Work is finished before a fault is raised, so that all other results are in place."""
-    for fault in filter(None, faults):
-        raise fault
+class Faults:
+    """Work is finished before its first fault is raised, so that all other results are in place."""
+
+    def __init__(self) -> None:
+        self._found: list[FaultError] = []
+
+    @contextlib.contextmanager
+    def within(self, slab: Slab) -> Iterator[None]:
+        """Keep any fault in this slab of the output for later."""
+        try:
+            yield
+        except FaultError as fault:
+            self._found.append(fault.within(slab))
+
+    def raise_first(self) -> None:
+        if self._found:
+            raise min(self._found, key=lambda fault: fault.index)

@@ -150,6 +150,11 @@ def slab_along(cuts: Sequence[Any], axes: Sequence[int], ndim: int) -> Slab:
     return (*(chosen.get(axis, slice(0, None)) for axis in range(ndim)), ...)
 
 
+def same_samples(slab: Slab, axes: Ints, other_axes: Ints, ndim: int) -> Slab:
+    """The samples of `slab`, in another array whose reduced axes are `other_axes`."""
+    return slab_along([slab[axis] for axis in axes], other_axes, ndim)
+
+
 def sample_slabs(x: Any, reduced: Ints, most: int) -> Iterator[Slab]:
     """Cut an array into slabs of at most `most` whole samples."""
     shape, strides = (tuple(items[axis] for axis in reduced) for items in (x.shape, x.strides))

@@ -1,8 +1,7 @@
 """The engine for `Columns`: the CPU's own, on one slab after another."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from fastnorm.columns import Columns
 from fastnorm.cpu import Array, products
 from fastnorm.dtypes import Floats
 from fastnorm.formulas.moments import Lens, itself
-from fastnorm.jobs import FaultError, Mapping, Product, Scaler, raise_first
-from fastnorm.layout import Ints, Slab, slab_along
+from fastnorm.jobs import Faults, Mapping, Product, Scaler
+from fastnorm.layout import Ints, Slab, same_samples
 
 
-def _whole_features(x: Columns, axes: Ints) -> Any:
+def _whole_features(x: Columns, axes: Ints) -> Iterator[Slab]:
     """Slabs that keep the features in order, and split none unless all is one feature."""
     return x.slabs(across=1 if 0 in axes else 0)
 
@@ -31,24 +30,13 @@ def moments(
     return cpu.merged_columns(table) if len(axes) == 2 else table
 
 
-def _in_slabs(work: Callable[[Slab], Any], slabs: Any) -> None:
-    faults: list[FaultError | None] = []
-    for slab in slabs:
-        try:
-            work(slab)
-        except FaultError as fault:
-            faults.append(fault.within(slab))
-    raise_first(faults)
-
-
 def _map(mapping: Mapping, axes: Ints, x: Columns, mask: None, out: Array) -> None:
-    def work(slab: Slab) -> None:
-        part, target = x[slab], out[slab]
-        cpu.mapper(mapping.of_slab(x.shape, axes, slab), part, None, target, axes)(
-            part, None, target
-        )
-
-    _in_slabs(work, _whole_features(x, axes))
+    faults = Faults()
+    for slab in _whole_features(x, axes):
+        arrays = x[slab], None, out[slab]
+        with faults.within(slab):
+            cpu.mapper(mapping.of_slab(x.shape, axes, slab), *arrays, axes)(*arrays)
+    faults.raise_first()
 
 
 def mapper(mapping: Mapping, x: Columns, mask: None, out: Array, axes: Ints) -> Callable[..., None]:
@@ -59,20 +47,24 @@ def fit_and_map(scaler: Scaler, x: Columns, mask: None, out: Array, axes: Ints) 
     """Only for rows. Long columns gain nothing by it."""
     if axes != (1,):
         return False
-    done = []
-    _in_slabs(lambda s: done.append(cpu.fit_and_map(scaler, x[s], None, out[s], axes)), x.slabs(0))
-    return all(done)
+    faults = Faults()
+    for slab in x.slabs(across=0):
+        with faults.within(slab):
+            if not cpu.fit_and_map(scaler, x[slab], None, out[slab], axes):
+                return False  # the output is a new array, so starting again loses nothing
+    faults.raise_first()
+    return True
 
 
 def multiply(product: Product, x: Columns, out: Array, axes: Ints, out_axes: Ints) -> None:
     if len(axes) != 1:
         return products.multiply(product, x.whole(), out, axes, out_axes)
-
-    def work(slab: Slab) -> None:
-        place = slab_along([slab[axes[0]]], out_axes, 2)
-        products.multiply(product, x[slab], out[place], axes, out_axes)
-
-    _in_slabs(work, x.slabs(across=axes[0]))
+    faults = Faults()
+    for slab in x.slabs(across=axes[0]):
+        place = same_samples(slab, axes, out_axes, out.ndim)
+        with faults.within(place):
+            products.multiply(product, x[slab], out[place], axes, out_axes)
+    faults.raise_first()
 
 
 def as_matrix(mapping: Mapping, x: Columns, axes: Ints) -> Array:

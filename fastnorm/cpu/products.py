@@ -6,7 +6,6 @@ as the data.
 
 import contextlib
 import functools
-from typing import Any
 
 import numba
 import numpy as np
@@ -23,11 +22,11 @@ from fastnorm.formulas.moments import Moments, value_near_mean
 from fastnorm.jobs import (
     NO_FAULT,
     FaultError,
+    Faults,
     Mapping,
     Product,
     centering,
     fault_error,
-    raise_first,
 )
 from fastnorm.layout import (
     Ints,
@@ -35,8 +34,8 @@ from fastnorm.layout import (
     kept_items,
     matrix_shape,
     matrix_strides,
+    same_samples,
     sample_slabs,
-    slab_along,
 )
 
 _TWO_ROWS = table_type(2)
@@ -178,9 +177,9 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
     samples, depth = matrix_shape(x.shape, axes)
     rows = _block_rows(samples, max(depth, product.width))
     room, spare = np.empty((rows, depth), dtype), np.empty((rows, product.width), dtype)
-    faults: list[Any] = []
+    faults = Faults()
     for slab in sample_slabs(x, axes, rows):
-        place = slab_along([slab[axis] for axis in axes], out_axes, out.ndim)
+        place = same_samples(slab, axes, out_axes, out.ndim)
         try:
             block = as_matrix(product.before, x[slab], axes, room)
         except FaultError as fault:
@@ -196,14 +195,11 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
         else:
             np.matmul(block @ product.first * product.gains, product.second, out=results)
             results += np.multiply(block, product.skip, out=block)
-        try:
-            if results is not direct:
-                _map(
-                    product.finish, _over(results, out[place].shape, out_axes), out[place], out_axes
-                )
-        except FaultError as fault:
-            faults.append(fault.within(place))
-    raise_first(faults)
+        if results is not direct:
+            target = out[place]
+            with faults.within(place):
+                _map(product.finish, _over(results, target.shape, out_axes), target, out_axes)
+    faults.raise_first()
 
 
 def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:

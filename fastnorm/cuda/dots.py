@@ -53,11 +53,8 @@ def product_kernel() -> Any:
         down, across = (a.lines + TILE - 1) // TILE, (b.lines + TILE - 1) // TILE
         tasks = down * across * ((depth + share - 1) // share)
         for task in range(cuda.blockIdx.x, tasks, cuda.gridDim.x):
-            left, top, part = (
-                task % across * TILE,
-                task // across % down * TILE,
-                task // (across * down),
-            )
+            left, top = task % across * TILE, task // across % down * TILE
+            part = task // (across * down)
             for i in range(_DOWN):
                 for j in range(_ACROSS):
                     sums[i, j] = 0.0

@@ -10,13 +10,14 @@ from fastnorm.cuda.platform import gpu
 from fastnorm.device_arrays import DeviceArray, part_of
 from fastnorm.dtypes import FLOAT64, Floats
 from fastnorm.formulas.moments import Moments, value_near_mean
-from fastnorm.jobs import FaultError, Mapping, Product, centering, raise_first
+from fastnorm.jobs import Faults, Mapping, Product, centering
 from fastnorm.layout import (
     Ints,
     ceil_div,
     kept_items,
     matrix_shape,
     matrix_strides,
+    same_samples,
     sample_slabs,
     slab_along,
 )
@@ -102,13 +103,13 @@ def multiply(
 ) -> None:
     (samples, depth), inner = matrix_shape(x.shape, axes), product.first.shape[1]
     rows = min(samples, max(BLOCK_ELEMENTS // max(depth, inner), 1))
-    faults: list[FaultError | None] = []
+    faults = Faults()
     with resident.working_on(x, out) as device:
         first, *second = _factors(product, device, x.stream)
         with memory.queued_workspace(device, x.stream, 8 * rows * (depth + inner)) as staged:
             middle = staged + 8 * rows * depth
             for slab in sample_slabs(x, axes, rows):
-                place = slab_along([slab[axis] for axis in axes], out_axes, len(out.shape))
+                place = same_samples(slab, axes, out_axes, len(out.shape))
                 block, target = part_of(x, slab), part_of(out, place)._replace(stream=x.stream)
                 count, results = matrix_shape(block.shape, axes)[0], middle
                 _stage(product.before, block, axes, staged)
@@ -121,11 +122,9 @@ def multiply(
                     )
                     _launch(device, x.stream, *pair, inner, inner, 0, staged, float(product.skip))
                     results = staged
-                try:
+                with faults.within(place):
                     source = _over(results, target, out_axes)
                     resident.apply_mapping(
                         product.finish, source, target, out_axes, checked=checked
                     )
-                except FaultError as fault:
-                    faults.append(fault.within(place))
-    raise_first(faults)
+    faults.raise_first()

@@ -18,15 +18,15 @@ from fastnorm.cuda.platform import gpu
 from fastnorm.device_arrays import DeviceArray
 from fastnorm.dtypes import FLOAT64, DType, Floats
 from fastnorm.formulas.moments import Moments, merge, no_moments
-from fastnorm.jobs import FaultError, Mapping, Product, raise_first
+from fastnorm.jobs import Faults, Mapping, Product
 from fastnorm.layout import (
     Ints,
     Slab,
     dense_strides,
     kept_items,
     matrix_shape,
+    same_samples,
     sample_slabs,
-    slab_along,
     slabs,
 )
 from fastnorm.pipelining import in_order
@@ -96,6 +96,13 @@ def _in_stages(
     return in_order(threads, run, todo, 2 * _STAGES)
 
 
+def _write_in_stages(work: Callable[[Faults, _Stage, Slab], None], todo: Iterator[Slab]) -> None:
+    faults = Faults()
+    for _ in _in_stages(functools.partial(work, faults), todo):
+        pass
+    faults.raise_first()
+
+
 def _slabs(x: Array, mask: Array | None, other: Array | None) -> Iterator[Slab]:
     widest = max(x.itemsize if mask is None else 8, 0 if other is None else other.itemsize)
     return slabs(x.shape, x.strides, SLAB_BYTES // widest)
@@ -130,22 +137,18 @@ def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> 
 
 
 def _apply(mapping: Mapping, axes: Ints, x: Array, mask: Array | None, out: Array) -> None:
-    def transform(stage: _Stage, slab: Slab) -> FaultError | None:
+    def transform(faults: Faults, stage: _Stage, slab: Slab) -> None:
         part = mapping.of_slab(x.shape, axes, slab)
         values = stage.data.send(x[slab], None if mask is None else mask[slab])
         results, target = stage.other.views(x[slab], out.dtype)
-        fault = None
-        try:
+        with faults.within(slab):
             resident.apply_mapping(part, values, target, axes, checked=True)
-        except FaultError as error:
-            fault = error.within(slab)
         gpu.copy_to_host(results, target.address, stage.stream)
         if mask is not None:
             np.copyto(results, x[slab], casting="unsafe", where=mask[slab])
         np.copyto(out[slab], results)
-        return fault
 
-    raise_first([fault for _, fault in _in_stages(transform, _slabs(x, mask, out))])
+    _write_in_stages(transform, _slabs(x, mask, out))
 
 
 def mapper(mapping: Mapping, x: Array, mask: Any, out: Array, axes: Ints) -> Callable[..., None]:
@@ -162,20 +165,13 @@ def comoments(x: Array, weights: Array | None, axes: Ints, m: Moments) -> Floats
 
 
 def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
-    def transform(stage: _Stage, slab: Slab) -> FaultError | None:
-        place = slab_along([slab[axis] for axis in axes], out_axes, out.ndim)
+    def transform(faults: Faults, stage: _Stage, slab: Slab) -> None:
+        place = same_samples(slab, axes, out_axes, out.ndim)
         results, target = stage.other.views(out[place], out.dtype)
-        fault = None
-        try:
-            products.multiply(
-                product, stage.data.send(x[slab]), target, axes, out_axes, checked=True
-            )
-        except FaultError as error:
-            fault = error.within(place)
+        values = stage.data.send(x[slab])
+        with faults.within(place):
+            products.multiply(product, values, target, axes, out_axes, checked=True)
         gpu.copy_to_host(results, target.address, stage.stream)
         np.copyto(out[place], results)
-        return fault
 
-    raise_first(
-        [fault for _, fault in _in_stages(transform, _sample_slabs(x, axes, product.width))]
-    )
+    _write_in_stages(transform, _sample_slabs(x, axes, product.width))

@@ -21,10 +21,8 @@ class NpyFile:
             header = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
             (self.shape, self._fortran, self.dtype), self._start = header, file.tell()
         check_readable(self.dtype, str(path))
-        size, expected = (
-            os.path.getsize(path),
-            self._start + math.prod(self.shape) * self.dtype.itemsize,
-        )
+        size = os.path.getsize(path)
+        expected = self._start + math.prod(self.shape) * self.dtype.itemsize
         if size < expected:
             raise ValueError(f"it is truncated, with {size:,} of its {expected:,} bytes")
 

@@ -66,10 +66,8 @@ class Frame(NamedTuple):
     def resized(self, height: int, width: int, antialias: bool) -> "Frame":
         if self.antialias is not None:
             raise ValueError("a recipe can resize only once")
-        down, across = (
-            Span(*self.down[:2], height, 0, height),
-            Span(*self.across[:2], width, 0, width),
-        )
+        down = Span(*self.down[:2], height, 0, height)
+        across = Span(*self.across[:2], width, 0, width)
         return Frame(down, across, self.boxes, antialias, self.flip)
 
 
@@ -185,10 +183,8 @@ class RandomArea(Step):
             h, w = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < h <= height and 0 < w <= width:
                 return frame.cropped(_draw(rng, 0, height - h), _draw(rng, 0, width - w), h, w)
-        h, w = (
-            min(round(width / self.aspect[0]), height),
-            min(round(height * self.aspect[1]), width),
-        )
+        h = min(round(width / self.aspect[0]), height)
+        w = min(round(height * self.aspect[1]), width)
         return frame.cropped((height - h) // 2, (width - w) // 2, h, w)
 
 
@@ -231,13 +227,9 @@ class DistortedBox(Step):
             # TensorFlow never draws the last offset that would fit.
             y, x = _draw(rng, 0, max(height - h - 1, 0)), _draw(rng, 0, max(width - w - 1, 0))
             for top, left, bottom, right in objects:
-                shared = max(min(bottom, y + h) - max(top, y), 0) * max(
-                    min(right, x + w) - max(left, x), 0
-                )
-                if (
-                    shared >= self.covered * (bottom - top) * (right - left)
-                    and bottom > top
-                    and right > left
-                ):
+                tall = max(min(bottom, y + h) - max(top, y), 0)
+                wide = max(min(right, x + w) - max(left, x), 0)
+                area = max(bottom - top, 0) * max(right - left, 0)
+                if area and tall * wide >= self.covered * area:
                     return frame.cropped(y, x, h, w)
         return frame
