@@ -287,3 +287,12 @@ def test_help_does_not_import_numba(python):
     """
     assert python(script).endswith("spectrum.png\nFalse")
     assert sorted(cli._METHODS) == fn.fit.__all__
+
+
+@pytest.mark.parametrize(
+    "rows", [b"1,2\r\n3,4\n5,6\r\n", b"1,2\n  \n3,4\n \n", b"1,2\n3,4,5\n6,7\n"]
+)
+def test_uneven_lines_are_named_as_the_cause(tmp_path, rows):
+    (tmp_path / "x.csv").write_bytes(b"a,b\n" + rows)
+    with pytest.raises(ValueError, match=r"too many or too few.*only spaces.*mixed line endings"):
+        fn.stats(tmp_path / "x.csv")

@@ -23,6 +23,10 @@ Column: TypeAlias = Any
 SUFFIXES = ".csv", ".tsv", ".parquet"
 BATCH_CELLS = 2**18
 MISSING = "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"
+_UNEVEN = (
+    "its lines do not split into equally many cells; look for a row with too many or too few, "
+    "a line of only spaces, an unclosed quote or mixed line endings"
+)
 _TOTAL = r"(?i)\s*(grand )?(totals?|sum)\b"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 # With separators, currency or a percent sign: meant as a number, but not safe to read as one.
@@ -47,6 +51,26 @@ def _is_parquet(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
 
 
+def _open_csv(stack: contextlib.ExitStack, path: Path, dialect: Dialect) -> Any:
+    duckdb = need("duckdb", "reading CSV")
+    database = stack.enter_context(duckdb.connect(config={"threads": 1, "memory_limit": "96MB"}))
+    try:
+        return database.read_csv(
+            glob.escape(str(path.resolve())),
+            all_varchar=True,
+            hive_partitioning=False,
+            comment="",
+            buffer_size=2**23,
+            header=dialect.header is not False,
+            sep=dialect.delimiter,
+            skiprows=dialect.skip,
+        )
+    except duckdb.InvalidInputException as error:
+        if "CSV parsing dialect" in str(error):  # a page of settings that it tried
+            raise ValueError(_UNEVEN) from error
+        raise
+
+
 def batches(path: Path, dialect: Dialect) -> Generator[Batch, None, None]:
     """At least one batch, so that even an empty table shows its columns."""
     with contextlib.ExitStack() as stack:
@@ -63,19 +87,7 @@ def batches(path: Path, dialect: Dialect) -> Generator[Batch, None, None]:
                 for batch in file.iter_batches(rows, row_groups=[i], use_threads=False)
             )
         else:
-            database = need("duckdb", "reading CSV").connect(
-                config={"threads": 1, "memory_limit": "96MB"}
-            )
-            table = stack.enter_context(database).read_csv(
-                glob.escape(str(path.resolve())),
-                all_varchar=True,
-                hive_partitioning=False,
-                comment="",
-                buffer_size=2**23,
-                header=dialect.header is not False,
-                sep=dialect.delimiter,
-                skiprows=dialect.skip,
-            )
+            table = _open_csv(stack, path, dialect)
             _arrow()
             reader = table.to_arrow_reader(max(BATCH_CELLS // len(table.columns), 64))
             schema = reader.schema
@@ -146,7 +158,9 @@ def choose_columns(
     return tuple(wanted)
 
 
-def _as_floats(name: str, column: Column, dialect: Dialect, rows_before: int) -> Column:
+def _as_floats(
+    name: str, column: Column, dialect: Dialect, rows_before: int, alone: bool
+) -> Column:
     arrow = _arrow()
     if _arrow("types").is_floating(column.type):
         return column
@@ -156,6 +170,8 @@ def _as_floats(name: str, column: Column, dialect: Dialect, rows_before: int) ->
     if not _is_text(column):
         raise ValueError(f"column {name!r} holds {column.type}, not numbers")
     row = _arrow("compute").match_substring_regex(values, _NUMBER).index(False).as_py()
+    if alone and any(mark in name for mark in ",;|\t"):
+        raise ValueError(f"{name!r} was read as one column, so {_UNEVEN}, or pass delimiter=")
     raise ValueError(
         f"column {name!r} has {column[row].as_py()!r} in data row {rows_before + row + 1}, "
         "which is not a plain number; pass decimal=',' for a decimal comma, skip= for rows above "
@@ -167,7 +183,8 @@ def numbers(
     batch: Batch, names: Sequence[str], dialect: Dialect, rows_before: int
 ) -> tuple[NDArray[Any], list[Column]]:
     """The named columns as a matrix, with NaN for gaps; and as Arrow floats."""
-    columns = [_as_floats(name, batch.column(name), dialect, rows_before) for name in names]
+    alone = batch.num_columns == 1
+    columns = [_as_floats(name, batch.column(name), dialect, rows_before, alone) for name in names]
     return np.array([each.to_numpy(zero_copy_only=False) for each in columns]).T, columns
 
 
