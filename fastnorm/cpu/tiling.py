@@ -108,8 +108,8 @@ def _choose_strip(layout: Layout, across: bool, cached: int, work: Work) -> int:
 
 def _choose_band(period: int, itemsize: int) -> int:
     """Tall bands merge less often, and short ones stay in the first-level cache."""
-    elements, fewest_rows = (8192, 16) if itemsize < 8 else (2048, 8)
-    return min(max(elements // period, fewest_rows), 256)
+    in_band, in_tile = (8192, 256) if itemsize < 8 else (2048, 128)  # elements
+    return min(max(in_band // period, in_tile // LANES), 256)
 
 
 def _panel_type(form: Form | None, lanes: int, step: int, absent: Spacing) -> PanelType:

@@ -69,4 +69,5 @@ def slots_per_node(bits: int) -> int:
 def slot_of(node: int, digits: Any, level: int, bits: int) -> Any:
     """Where, among a level's counts or children, a value at `node` belongs."""
     digit = (np.uint64(digits) << np.uint64(level * bits)) >> np.uint64(64 - bits)
-    return np.int64(node) * slots_per_node(bits) + np.int64(digit)
+    # Factors known to fit 32 bits multiply in one vector instruction.
+    return np.int64(np.uint32(node)) * np.int64(np.uint32(slots_per_node(bits))) + np.int64(digit)
