@@ -147,11 +147,11 @@ class PandasFrame(Frame):
         return self.has_numpy_types and len(set(self.kinds)) == 1
 
     def _read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
-        everything = rows == columns == slice(None)
-        part = self.native if everything else self.native.iloc[rows, columns]
-        if self._is_plain or (part.shape[1] == 1 and isinstance(part.dtypes.iloc[0], np.dtype)):
-            return part.to_numpy()
-        return part.to_numpy(common)
+        first, *others = range(len(self.kinds))[columns]
+        if not others and isinstance(self.kinds[first], np.dtype):
+            return self.native.iloc[:, first].to_numpy()[rows, None]
+        part = self.native if rows == columns == slice(None) else self.native.iloc[rows, columns]
+        return part.to_numpy(None if self._is_plain else common)
 
     def rebuilt(self, used: Sequence[str], names: Sequence[str], results: NDArray[Any]) -> Data:
         pandas, frame = sys.modules["pandas"], self.native

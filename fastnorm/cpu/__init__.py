@@ -1,7 +1,9 @@
 """The CPU back end: plans a kernel for a layout, remembers the plan, and launches it."""
 
 import functools
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,13 +16,21 @@ from fastnorm.cpu.panels import NO_WEIGHTS
 from fastnorm.cpu.scalars import INTEGERS, REALS
 from fastnorm.cpu.tables import aligned, table_type
 from fastnorm.cpu.threads import run_in_parallel
-from fastnorm.cpu.tiling import GEOMETRY_TYPE, MAX_STRIP, PARALLEL_BYTES, Tiling, Work, tile
+from fastnorm.cpu.tiling import (
+    GEOMETRY_TYPE,
+    MAX_STRIP,
+    PARALLEL_BYTES,
+    Tiling,
+    Work,
+    short_axis,
+    tile,
+)
 from fastnorm.dtypes import DType, Floats, overflow_limit
 from fastnorm.formulas.moments import FIELDS, Lens, itself
 from fastnorm.formulas.rules import Rule
 from fastnorm.formulas.sieve import Tree
 from fastnorm.jobs import NO_FAULT, Mapping, Scaler, fault_error
-from fastnorm.layout import Forms, Ints, Layout, canonical, ceil_div, forms_of
+from fastnorm.layout import Forms, Ints, Layout, canonical, ceil_div, forms_of, kept_items
 
 Array: TypeAlias = NDArray[Any]
 Launch: TypeAlias = Callable[[tuple[Any, ...]], int]
@@ -87,6 +97,19 @@ def evaluate(rule: Rule, table: Floats, options: tuple[float, ...] = ()) -> tupl
     return results, launch((sizes, np.ascontiguousarray(table), constants, results)) == NO_FAULT
 
 
+def merged(tables: Floats) -> Floats:
+    if len(tables) == 1:
+        return tables[0]
+    total = tables[0].copy()
+    merge_into(total, tables[1:])
+    return total
+
+
+def _kept_too(axis: int, shape: Ints, axes: Ints) -> tuple[Ints, int]:
+    """The other reduced axes, and how many features lie on the axes before this one."""
+    return tuple(a for a in axes if a != axis), math.prod(kept_items(shape[:axis], axes))
+
+
 def merged_columns(table: Floats) -> Floats:
     """The moments of all of a table's features together."""
     while (half := table.shape[1] // 2) > 0:
@@ -99,8 +122,10 @@ def merged_columns(table: Floats) -> Floats:
 @_remembered
 def _plan_moments(
     shape: Ints, axes: Ints, forms: Forms, lens: Lens
-) -> tuple[Launch, Layout, Any, Ints]:
+) -> tuple[Launch, Layout, Any, Ints] | int:
     layout = canonical(shape, axes, forms)
+    if (short := short_axis(layout, axes, forms[0][1])) is not None:
+        return short
     tiling = tile(layout, forms, Work.REDUCE)
     launch = _tiled_launcher(reduce.reduce_task, tiling, _MOMENTS, lens, _sweep(tiling))
     return launch, layout, tiling.geometry, (tiling.shares, FIELDS, layout.features)
@@ -110,14 +135,15 @@ def moments(
     x: Array, mask: Array | None, weights: Array | None, axes: Ints, lens: Lens = itself
 ) -> Floats:
     """The moments of each feature of a non-empty array, as a (fields, features) table."""
-    launch, layout, geometry, shape = _plan_moments(x.shape, axes, forms_of(x, mask, weights), lens)
+    plan = _plan_moments(x.shape, axes, forms_of(x, mask, weights), lens)
+    if isinstance(plan, int):
+        others, before = _kept_too(plan, x.shape, axes)
+        cube = moments(x, mask, weights, others, lens).reshape(FIELDS, before, x.shape[plan], -1)
+        return merged(cube.transpose(2, 0, 1, 3).copy().reshape(x.shape[plan], FIELDS, -1))
+    launch, layout, geometry, shape = plan
     partials = np.empty(shape)
     launch((geometry, x, mask, weights, partials))
-    total = partials[0]
-    if len(partials) > 1:
-        total = total.copy()
-        merge_into(total, partials[1:])
-    return layout.to_c_order(total)
+    return layout.to_c_order(merged(partials))
 
 
 def shared_values(constants: tuple[float, ...], dtype: DType) -> Floats:
@@ -127,8 +153,10 @@ def shared_values(constants: tuple[float, ...], dtype: DType) -> Floats:
 @_remembered
 def _plan_map(
     shape: Ints, axes: Ints, forms: Forms, rows: int, constants: int, *formulas: Any
-) -> tuple[Launch, Layout, Tiling]:
+) -> tuple[Launch, Layout, Tiling] | int:
     layout = canonical(shape, axes, forms)
+    if (short := short_axis(layout, axes, forms[0][1])) is not None:
+        return short
     tiling = tile(layout, forms, Work.MAP)
     tables = table_type(rows), table_type(1 + constants)
     launch = _tiled_launcher(apply.map_task, tiling, *tables, *formulas, _painter(tiling))
@@ -141,7 +169,12 @@ def mapper(
     """A function that applies `mapping` to non-empty arrays laid out like these."""
     rows, constants = len(mapping.parameters), len(mapping.constants)
     forms, formulas = forms_of(x, mask, out), (mapping.curve, mapping.refused)
-    launch, layout, tiling = _plan_map(x.shape, axes, forms, rows, constants, *formulas)
+    plan = _plan_map(x.shape, axes, forms, rows, constants, *formulas)
+    if isinstance(plan, int):
+        others, before = _kept_too(plan, x.shape, axes)
+        repeated = mapping.parameters.reshape(rows, before, 1, -1).repeat(x.shape[plan], axis=2)
+        return mapper(replace(mapping, parameters=repeated.reshape(rows, -1)), x, mask, out, others)
+    launch, layout, tiling = plan
     geometry, shared = tiling.geometry, shared_values(mapping.constants, out.dtype)
     table = layout.to_memory_order(mapping.parameters)
     if tiling.fold > 1:
@@ -167,7 +200,7 @@ def _plan_fit_and_map(
 ) -> tuple[Launch, Any, Floats, Array] | None:
     layout = canonical(shape, axes, forms)
     tiling = tile(layout, forms, Work.BOTH)
-    if tiling.shares > 1:
+    if tiling.shares > 1 or short_axis(layout, axes, forms[0][1]) is not None:
         return None
     assert forms[2]
     shared = shared_values(scaler.constants, forms[2][0])

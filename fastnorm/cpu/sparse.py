@@ -97,9 +97,7 @@ def _of_stored(
     cuts = _cuts(x, min(max(values_each // 64, 1 + (values_each >= 4)), _MAX_TASKS))
     tables, room = (np.empty((len(cuts) - 1, rows, features)) for rows in (FIELDS, lines.SUMS))
     report = _run(lines.across_task, cuts, *operands, tables, room, lens)
-    table = tables[0].copy() if len(tables) > 1 else tables[0]
-    cpu.merge_into(table, tables[1:])
-    return table, report == lines.HAS_NAN
+    return cpu.merged(tables), report == lines.HAS_NAN
 
 
 def _weight_of_zeros(

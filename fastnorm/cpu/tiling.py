@@ -17,7 +17,7 @@ from fastnorm.cpu.lanes import LANES
 from fastnorm.cpu.panels import Panel, PanelType, Spacing, window
 from fastnorm.dtypes import FLOAT64
 from fastnorm.formulas.ops import formula
-from fastnorm.layout import Axis, Form, Forms, Layout, ceil_div, continues, distance
+from fastnorm.layout import Axis, Form, Forms, Ints, Layout, ceil_div, continues, distance
 
 MAX_STRIP = 1024  # features whose moments stay in the first-level cache
 RUN = 256 * LANES  # samples summed between merges, when lanes run along them
@@ -28,6 +28,7 @@ PARALLEL_BYTES = 256 * 1024  # below this, waking threads costs more than it sav
 _MIN_TASK_BYTES = 128 * 1024
 _MIN_SHARE = 256  # samples; with fewer, merging the shares would show in the time
 _TASKS = 64
+_SHORT_RUN = 128
 
 _OPERANDS = 3  # the data, its mask, and the weights or the output
 _AXES = np.int64, (64, 1 + _OPERANDS)  # each one's size, then its strides; innermost first
@@ -90,6 +91,18 @@ def _runs_across(features: Axis, samples: Axis) -> bool:
     return samples.size < min(LANES, features.size)
 
 
+def short_axis(layout: Layout, axes: Ints, strides: Ints) -> int | None:
+    """A reduced axis that is better taken as features, because it is innermost and short.
+
+    Each run along it would be a panel of its own, and placing one costs dozens of elements.
+    """
+    run = layout.reduced[0]
+    innermost = distance(run) < distance(layout.kept[0])
+    if not (innermost and run.size < _SHORT_RUN and layout.samples >= run.size * _MIN_SHARE):
+        return None
+    return next(a for a in axes if layout.shape[a] > 1 and strides[a] == run.strides[0])
+
+
 def _choose_strip(layout: Layout, across: bool, cached: int, work: Work) -> int:
     """How many features a task takes, when `cached` whole ones fit in cache."""
     if across and work in _ONE_BY_ONE:
@@ -97,6 +110,7 @@ def _choose_strip(layout: Layout, across: bool, cached: int, work: Work) -> int:
     elif distance(layout.kept[0]) >= distance(layout.reduced[0]):
         # Each feature has its own stretch of memory. Read a long one through before the next.
         strip = 1 if layout.reduced[0].size > RUN else min(max(cached // 4, 1), MAX_STRIP)
+        strip = max(strip, LANES) if across else strip
     elif not across:
         strip = LANES
     elif work is Work.MAP:
