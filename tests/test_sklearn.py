@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import preprocessing
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.compose import ColumnTransformer
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
@@ -279,3 +280,36 @@ def test_in_a_parallel_search_with_columns_and_routed_weights():
 
     with sklearn.config_context(enable_metadata_routing=True):
         assert_allclose(search(ours), search(preprocessing), atol=1e-10)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[:-2], ids=repr)
+def test_no_method_on_data_is_inherited(estimator):
+    """A new scikit-learn could otherwise do the arithmetic itself, unnoticed."""
+    for name in "fit", "partial_fit", "transform", "inverse_transform":
+        assert getattr(estimator, name, ours.scale).__module__.startswith("fastnorm")
+
+
+def test_callbacks_are_called():
+    class Recorder(FitCallback):
+        def __init__(self):
+            self.calls = []
+
+        def setup(self, estimator, context):
+            self.calls.append("setup")
+
+        def on_fit_task_begin(self, estimator, context):
+            self.calls.append("begin")
+
+        def on_fit_task_end(self, estimator, context):
+            self.calls.append("end")
+
+        def teardown(self, estimator, context):
+            self.calls.append("teardown")
+
+    calls = []
+    for home in ours, preprocessing:
+        home.StandardScaler().set_callbacks(recorder := Recorder()).fit(table()).partial_fit(
+            table()
+        )
+        calls.append(recorder.calls)
+    assert calls[0] == calls[1] == ["setup", "begin", "end", "teardown"] * 2

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import cuda
+from numba import cuda as _numba_cuda
 from numba.cuda.simulator.kernel import _get_kernel_context
 from numpy.typing import NDArray
 
@@ -24,7 +24,7 @@ THREADS = 4
 WARP = 2
 TILE = 4
 
-device_function = cuda.jit(device=True)
+device_function = _numba_cuda.jit(device=True)
 _one_at_a_time = threading.Lock()
 _atomic = threading.Lock()
 _offered: dict[int, float] = {}
@@ -39,23 +39,29 @@ class _Shared:
 
     def array(self, shape: Ints, kind: Any) -> NDArray[Any]:
         caller = sys._getframe(1)
-        place = caller.f_code, caller.f_lineno
+        place = caller.f_code, caller.f_lineno, shape
         return self._arrays.setdefault(place, np.full(shape, np.nan, str(kind)))
 
 
-_shared = _Shared()  # one set serves all blocks, which run in turn
+class _Cuda:
+    """What kernels know as `cuda`.
+
+    The simulator would swap the module itself in and out of their globals at each call, which in
+    Numba's own copy lets one thread take it from under another.
+    """
+
+    shared = _Shared()  # one set serves all blocks, which run in turn
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_get_kernel_context() or _numba_cuda, name)
+
+
+cuda = _Cuda()
 
 
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
-        simulated = device_function(function)
-
-        @np.errstate(all="ignore")
-        def run(*values: Any) -> None:
-            _get_kernel_context()._shared = _shared
-            simulated(*values)
-
-        self._kernel = cuda.jit(run)
+        self._kernel = _numba_cuda.jit(np.errstate(all="ignore")(lambda *values: function(*values)))
 
     def launch(self, device: int, stream: int, blocks: int, *arguments: Any) -> None:
         with _one_at_a_time:

@@ -53,10 +53,6 @@ class Scaler(Adapter, metaclass=abc.ABCMeta):
     def _from_attributes(self) -> Scaling:
         """The transform that the attributes describe, to their precision."""
 
-    def _reset(self) -> None:
-        """What scikit-learn's `fit` calls before `partial_fit`."""
-        self._forget()
-
     def _refuse_sparse(self, verb: str) -> None:
         """Raise if, with these parameters, it cannot `verb` a sparse matrix."""
 

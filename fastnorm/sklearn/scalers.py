@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn import preprocessing
 from sklearn.base import _fit_context
+from sklearn.utils.metadata_routing import _raise_for_params, _routing_enabled, process_routing
 
 from fastnorm import fit
 from fastnorm.arguments import interval
@@ -47,12 +48,34 @@ class StandardScaler(Scaler, preprocessing.StandardScaler):
             refuse_centring(verb, "with_mean")
 
     @_fitting
-    def partial_fit(self, X: Data, y: None = None, sample_weight: Data | None = None) -> Self:
+    def fit(self, X: Data, y: None = None, sample_weight: Data = None, **params: Any) -> Self:
+        self._forget()
+        return self._learn("fit", X, y, sample_weight, params)
+
+    @_fitting
+    def partial_fit(
+        self, X: Data, y: None = None, sample_weight: Data = None, **params: Any
+    ) -> Self:
         """Take in more samples. If that fails, the earlier ones still count."""
+        return self._learn("partial_fit", X, y, sample_weight, params)
+
+    def _for_callbacks(self, method: str, sample_weight: Data, params: Any) -> tuple[Any, Any]:
+        """The metadata for the start and the end of a fit, which is routed from version 1.10 on."""
+        _raise_for_params(params, self, method)
+        given = {"sample_weight": sample_weight}
+        if not hasattr(self, "_add_callback_routing"):
+            return given, given
+        if _routing_enabled():
+            routed = process_routing(self, method, **given, **params).callback
+        else:
+            routed = self._get_manual_callback_params(sample_weight)
+        return routed["on_fit_task_begin"], routed["on_fit_task_end"]
+
+    def _learn(self, method: str, X: Data, y: None, sample_weight: Data, params: Any) -> Self:
         taken = self._chunk(X, BOTH_FORMATS)
-        context = self._init_callback_context()
-        task = {"estimator": self, "X": X, "y": y, "metadata": {"sample_weight": sample_weight}}
-        context.call_on_fit_task_begin(**task)
+        context, task = self._init_callback_context(), {"estimator": self, "X": X, "y": y}
+        at_start, at_end = self._for_callbacks(method, sample_weight, params)
+        context.call_on_fit_task_begin(**task, metadata=at_start)
         s = self._with_chunk(taken, sample_weight)
         transform = fit.standard(self._training(s), center=self.with_mean, scale=self.with_std)
         counts, variance = s.count(), s.var() if self.with_std else None
@@ -61,7 +84,7 @@ class StandardScaler(Scaler, preprocessing.StandardScaler):
         self.n_samples_seen_ = counts[0] if (counts == counts[0]).all() else counts
         self._stats = s
         self._keep(transform)
-        context.call_on_fit_task_end(**task, reconstruction_attributes={})
+        context.call_on_fit_task_end(**task, metadata=at_end, reconstruction_attributes={})
         return self
 
     def _from_attributes(self) -> Scaling:
@@ -77,6 +100,10 @@ class StandardScaler(Scaler, preprocessing.StandardScaler):
 
 class _PlainScaler(Scaler):
     """One whose methods take nothing but the data."""
+
+    def fit(self, X: Data, y: None = None) -> Self:
+        self._forget()
+        return self.partial_fit(X, y)
 
     def transform(self, X: Data) -> Data:
         return self._forward(X, self.copy)
