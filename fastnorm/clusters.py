@@ -79,9 +79,8 @@ class Blocks:
     def __init__(self, data: Data, axis: Axes, columns: Sequence[str] | None = None) -> None:
         self._dask = sys.modules["dask"]
         blank = data._meta
-        self.names = (
-            take(blank, "data") if columns is None else take_columns(blank, columns)
-        ).names
+        taken = take(blank, "data") if columns is None else take_columns(blank, columns)
+        self.names = taken.names
         if self.names:
             data = data[[label for label in data.columns if str(label) in self.names]]
         data = _as_array(data, self.names)

@@ -122,11 +122,8 @@ def quantiles_and_moments(
 
     if not table.size:
         return pattern, table, np.empty((len(q), 0))
-    return (
-        pattern,
-        table,
-        _interpolate(_narrowing(read, narrowing.MAX_CANDIDATES), Moments(*table), q),
-    )
+    at_ranks = _narrowing(read, narrowing.MAX_CANDIDATES)
+    return pattern, table, _interpolate(at_ranks, Moments(*table), q)
 
 
 def quantiles(

@@ -313,3 +313,18 @@ def test_callbacks_are_called():
         )
         calls.append(recorder.calls)
     assert calls[0] == calls[1] == ["setup", "begin", "end", "teardown"] * 2
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    class Remembering(ours.MinMaxScaler):
+        def fit(self, X, y=None):
+            self.rows_ = len(X)
+            return super().fit(X, y)
+
+    assert Remembering().fit(table()).fit(table(rows=9)).rows_ == 9
+
+
+def test_a_negative_scale_set_by_hand_survives_pickling():
+    scaler = ours.StandardScaler().fit([[0], [2]])
+    scaler.scale_ = np.array([-2.0])
+    assert scaler.transform([[5]]) == pickle.loads(pickle.dumps(scaler)).transform([[5]]) == -2

@@ -179,9 +179,8 @@ def _keeps_zeros(mapping: Mapping) -> bool:
 def _map(mapping: Mapping, axes: Ints, x: Compressed, mask: None, out: Compressed) -> None:
     cuts, (rows, features) = _cuts(x), mapping.parameters.shape
     if "varies" not in mapping.prepared:
-        mapping.prepared["varies"] = (mapping.parameters[:, 1:] != mapping.parameters[:, :1]).any(
-            axis=1
-        )
+        first, others = np.split(mapping.parameters, [1], axis=1)
+        mapping.prepared["varies"] = (others != first).any(axis=1)
     constants = cpu.shared_values(mapping.constants, out.dtype)
     sizes = [rows, features, x.line_axis not in axes, x.dtype.itemsize, out.dtype.itemsize]
     fault = _run(

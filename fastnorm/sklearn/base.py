@@ -14,6 +14,12 @@ from fastnorm.scaling import Scaling
 from fastnorm.sklearn.inputs import Input, checked_input
 from fastnorm.statistics import Stats, stats
 
+# Not every name that ends in an underscore: a subclass may have set its own before calling `fit`.
+_FITTED = {
+    *("n_samples_seen_", "mean_", "var_", "scale_", "center_", "max_abs_", "min_"),
+    *("data_min_", "data_max_", "data_range_", "_stats", "_fitted", "_rebuilt"),
+}
+
 
 class Adapter(TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
@@ -22,12 +28,12 @@ class Adapter(TransformerMixin, BaseEstimator):
         return tags
 
     def _forget(self) -> None:
-        for name in list(vars(self)):
-            if name in ("_stats", "_fitted", "_rebuilt") or (name[-1] == "_" != name[0]):
-                delattr(self, name)
+        for name in _FITTED & vars(self).keys():
+            delattr(self, name)
 
     def _pattern(self, features: int) -> Pattern:
-        return named((None, features), tuple(getattr(self, "feature_names_in_", ())))
+        names = tuple(getattr(self, "feature_names_in_", ()))
+        return named((None, features), names if len(set(names)) == len(names) else None)
 
     def _with_chunk(self, X: Input, sample_weight: Data | None, cov: bool = False) -> Stats:
         """The statistics so far together with those of `X`, which are not yet kept."""
@@ -52,6 +58,10 @@ class Scaler(Adapter, metaclass=abc.ABCMeta):
     @abc.abstractmethod
     def _from_attributes(self) -> Scaling:
         """The transform that the attributes describe, to their precision."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A transform rebuilt from values set by hand need not be one that can be saved."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_rebuilt"}
 
     def _refuse_sparse(self, verb: str) -> None:
         """Raise if, with these parameters, it cannot `verb` a sparse matrix."""

@@ -121,15 +121,12 @@ class Input:
 
 def checked_input(estimator: Any, X: Data, *, reset: bool, **options: Any) -> Input:
     """As `validate_data` does, record the features of `X` or compare them with the record."""
-    state = vars(estimator)
+    state, taken = vars(estimator), Input(X, estimator, **options)
     if type(X) is np.ndarray and "feature_names_in_" not in state:
-        taken = Input(X, estimator, **options)
         if reset:
             estimator.n_features_in_ = taken.shape[1]
         if state.get("n_features_in_") == taken.shape[1]:
             return taken
-    else:
-        taken = Input(X, estimator, **options)
     validate_data(
         estimator, X if hasattr(X, "shape") else taken.values, reset=reset, skip_check_array=True
     )
