@@ -45,6 +45,8 @@ def estimator(name, method, rng, size):
 
 def function(name, rng, size):
     source = draw(rng, size, axes=(0, 1), gaps=name != "normalize", most_columns=10**5)
+    if name == "robust_scale" and source.shape[0] > 10**6:
+        source = source._replace(axis=0)  # scikit-learn's loop over the rows would take minutes
     return _through_both(
         lambda home, s: partial(getattr(home, name), s.x, axis=s.axis), source, _as_float64
     )
