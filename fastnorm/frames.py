@@ -135,8 +135,10 @@ class PandasFrame(Frame):
         return sys.modules["pandas"].DataFrame(columns, copy=False)
 
     def _is_one_block(self) -> bool:
+        if not self._is_plain:
+            return False
         head = self.native[:1]
-        return self._is_plain and np.may_share_memory(head.to_numpy(), head.to_numpy())
+        return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
     @functools.cached_property
     def has_numpy_types(self) -> bool:

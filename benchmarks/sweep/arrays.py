@@ -8,11 +8,10 @@ import fastnorm as fn
 from benchmarks import limits
 from benchmarks.job import Job
 from benchmarks.jobs import images
+from benchmarks.jobs.scalers import QUARTILES
 from benchmarks.jobs.whitening import BLAS_SPIN
 from benchmarks.sweep import peers
 from benchmarks.sweep.inputs import TYPES, draw, log_uniform
-
-QUARTILES = [0.25, 0.5, 0.75]
 
 
 def flat(results):

@@ -56,6 +56,11 @@ def _tiled_launcher(task: Callable[..., int], tiling: Tiling, *parameters: Any) 
     return launcher(kernel, tiling.tasks, tiling.size)
 
 
+def _strip_launcher(kernel: Any, features: int, tables: int) -> Launch:
+    """For a kernel that reads tables of moments, a strip to a task."""
+    return launcher(kernel, ceil_div(features, MAX_STRIP), 8 * FIELDS * features * tables)
+
+
 def _sweep(tiling: Tiling) -> reduce.Sweep:
     return reduce.sweep_across if tiling.across else reduce.sweep_along
 
@@ -67,10 +72,7 @@ def _painter(tiling: Tiling) -> apply.Painter:
 @_remembered
 def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
     kernel = compiled(reduce.merge_task, INTEGERS, _MOMENTS, _MOMENTS)
-    tasks = ceil_div(features, MAX_STRIP)
-    return launcher(kernel, tasks, 8 * FIELDS * features * parts), np.array(
-        [features, parts], np.int64
-    )
+    return _strip_launcher(kernel, features, parts), np.array([features, parts], np.int64)
 
 
 def merge_into(total: Floats, parts: Floats) -> None:
@@ -85,9 +87,7 @@ def _plan_rule(
     rule: Rule, features: int, options: tuple[float, ...]
 ) -> tuple[Launch, Array, Array]:
     kernel = compiled(apply.rule_task, INTEGERS, _MOMENTS, table_type(0), table_type(2), rule)
-    tasks = ceil_div(features, MAX_STRIP)
-    launch = launcher(kernel, tasks, 8 * FIELDS * features)
-    return launch, np.array([features]), np.array(options, np.float64)
+    return _strip_launcher(kernel, features, 1), np.array([features]), np.array(options, np.float64)
 
 
 def evaluate(rule: Rule, table: Floats, options: tuple[float, ...] = ()) -> tuple[Floats, bool]:

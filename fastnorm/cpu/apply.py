@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from fastnorm.cpu import elementary  # noqa: F401  (it gives the curves their vector functions)
-from fastnorm.cpu.lanes import LANES, all_true, first_true, lane_numbers
+from fastnorm.cpu.lanes import LANES, all_of_first, first_true
 from fastnorm.cpu.panels import (
     Panel,
     address_of,
@@ -150,7 +150,7 @@ def fit_and_map_task(
         m = Moments(*read_columns(moments, column, LANES))
         center, scale = rule(m, mapping[1])
         usable = is_usable(m, center, scale) & (m.weight >= fewest)
-        if not all_true(usable | (lane_numbers() >= block.width - column)):
+        if not all_of_first(block.width - column, usable):
             return UNUSABLE
         parameters = center, 1.0 / scale
         for copy in range(column, block.width * g.fold, block.width):
@@ -169,7 +169,7 @@ def rule_task(task: int, sizes: Any, moments: Panel, options: Panel, out: Panel,
         count = features - column
         m = Moments(*read_columns(source, column, count))
         center, scale = rule(m, one_column(options, 0))
-        if not all_true(is_usable(m, center, scale) | (lane_numbers() >= count)):
+        if not all_of_first(count, is_usable(m, center, scale)):
             report = UNUSABLE
         seen = m.weight > 0.0
         write_columns(target, column, count, (where(seen, center, NAN), where(seen, scale, NAN)))

@@ -150,6 +150,12 @@ def all_true(_: Any, condition: Any) -> Any:
     return primitive(types.boolean(flags), emit)
 
 
+@ops.formula
+def all_of_first(count: int, condition: ops.Flag) -> bool:
+    """Like `all_true`, for a vector whose lanes from `count` on are padding."""
+    return all_true(condition | (lane_numbers() >= count))
+
+
 def _across_lanes(combine: Callable[..., Value]) -> Any:
     def emit(builder: Builder, vector: Value) -> Value:
         while (count := vector.type.count) > 1:

@@ -6,7 +6,7 @@ A task takes the lines from `cuts[task]` to `cuts[task + 1]`.
 from typing import Any
 
 from fastnorm.cpu.apply import map_across, mapping_of
-from fastnorm.cpu.lanes import LANES, all_true, every_lane, lane_numbers
+from fastnorm.cpu.lanes import LANES, all_of_first, every_lane
 from fastnorm.cpu.panels import Panel, address_of, store, window
 from fastnorm.cpu.scalars import as_reals, look_up
 from fastnorm.cpu.tables import read_columns, scratch_table, write_columns
@@ -162,7 +162,7 @@ def fit_task(
         for i in range(0, count, LANES):
             m = from_sums(Sums(*read_columns(staged, i, count - i)), every_lane(0.0))
             factor, scale = rule(m, ())
-            if not all_true(is_usable(m, factor, scale) | (lane_numbers() >= count - i)):
+            if not all_of_first(count - i, is_usable(m, factor, scale)):
                 return UNUSABLE
             write_columns(table, first + i, count - i, (factor, 1.0 / scale))
     return NO_FAULT

@@ -75,12 +75,12 @@ class Scaler(Adapter, metaclass=abc.ABCMeta):
 
     def to_transform(self) -> Scaling:
         """The fitted `fastnorm.Transform`, which can be saved without pickle."""
-        fingerprint, transform = vars(self).get("_fitted", (None, None))
-        if fingerprint == self._fingerprint():
+        now, (as_fitted, transform) = self._fingerprint(), vars(self).get("_fitted", (None, None))
+        if now == as_fitted:
             return transform
         check_is_fitted(self)
-        if vars(self).get("_rebuilt", (None,))[0] != self._fingerprint():
-            self._rebuilt = self._fingerprint(), self._from_attributes()
+        if vars(self).get("_rebuilt", (None,))[0] != now:
+            self._rebuilt = now, self._from_attributes()
         return self._rebuilt[1]
 
     def _scaling(

@@ -7,7 +7,6 @@ from typing import Any
 from sklearn.utils._param_validation import Options, validate_params
 
 from fastnorm import oneshot
-from fastnorm.columns import Columns
 from fastnorm.containers import Data
 from fastnorm.sklearn.base import Scaler
 from fastnorm.sklearn.inputs import BOTH_FORMATS, Input
@@ -22,7 +21,7 @@ def validated(**constraints: Any) -> Any:
 
 
 def _through(scaler: Scaler, taken: Input, axis: int) -> Data:
-    values = taken.values.whole() if isinstance(taken.values, Columns) else taken.values
+    values = taken.gathered()
     if values is not taken.given:
         values = values.astype(taken.dtype, copy=False)
         scaler.set_params(copy=True)

@@ -87,6 +87,10 @@ class Input:
             self._taken = take(self.values, "X")
         return self._taken or self.values
 
+    def gathered(self) -> Data:
+        """The values, with separate columns copied into one array."""
+        return self.values.whole() if isinstance(self.values, Columns) else self.values
+
     def destination(self, copy: bool) -> dict[str, Any]:
         """Where a result goes. Before it may overwrite the input, that is checked whole."""
         values = self.values
@@ -108,9 +112,8 @@ class Input:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         if isinstance(error, ValueError):
-            values = self.values.whole() if isinstance(self.values, Columns) else self.values
             check_array(
-                values,
+                self.gathered(),
                 accept_sparse=True,
                 ensure_2d=False,
                 ensure_all_finite="allow-nan" if self._allow_nan else True,
