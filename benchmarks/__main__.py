@@ -15,7 +15,7 @@ from benchmarks import accuracy, report, startup, sweep
 from benchmarks.job import FULL_SIZE, Job
 from benchmarks.jobs import JOBS, cuda, files
 from benchmarks.timing import Clock, Result, event_clock, measure, wall_clock
-from fastnorm.backend import describe_gpu
+from fastnorm.engines import describe_gpu
 
 ROOT = Path(__file__).parent.parent
 _PACKAGES = (

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 from benchmarks.job import Call
-from fastnorm.dtypes import result_dtype
+from fastnorm.core.dtypes import result_dtype
 
 
 @numba.njit(parallel=True)

@@ -7,6 +7,7 @@ array([0., 2.])
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -15,35 +16,37 @@ __version__ = "0.1.0"
 _HOMES = {
     "Stats": "statistics",
     "Transform": "transform",
-    "center": "oneshot",
+    "center": "functions",
     "fit": "fit",
     "image": "image",
     "jit": "jit",
     "load": "loading",
-    "quantiles": "ranks",
-    "rescale": "oneshot",
-    "source": "stored",
-    "standardize": "oneshot",
+    "quantiles": "statistics.quantiles",
+    "rescale": "functions",
+    "source": "sources.files",
+    "standardize": "functions",
     "stats": "statistics",
-    "unit_norm": "oneshot",
-    "whiten": "oneshot",
+    "unit_norm": "functions",
+    "whiten": "functions",
 }
 __all__ = list(_HOMES)
+# A pickle names a function by its module, as in a saved FunctionTransformer(fn.standardize).
+sys.modules["fastnorm.oneshot"] = sys.modules["fastnorm.ranks"] = sys.modules[__name__]
 
 if TYPE_CHECKING:
     from fastnorm import fit as fit
     from fastnorm import image as image
     from fastnorm import jit as jit
+    from fastnorm.functions import center as center
+    from fastnorm.functions import rescale as rescale
+    from fastnorm.functions import standardize as standardize
+    from fastnorm.functions import unit_norm as unit_norm
+    from fastnorm.functions import whiten as whiten
     from fastnorm.loading import load as load
-    from fastnorm.oneshot import center as center
-    from fastnorm.oneshot import rescale as rescale
-    from fastnorm.oneshot import standardize as standardize
-    from fastnorm.oneshot import unit_norm as unit_norm
-    from fastnorm.oneshot import whiten as whiten
-    from fastnorm.ranks import quantiles as quantiles
+    from fastnorm.sources.files import source as source
     from fastnorm.statistics import Stats as Stats
     from fastnorm.statistics import stats as stats
-    from fastnorm.stored import source as source
+    from fastnorm.statistics.quantiles import quantiles as quantiles
     from fastnorm.transform import Transform as Transform
 else:
 

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnorm.arguments import increasing, interval, non_negative, numbers, probabilities
-from fastnorm.axes import AxisLike
-from fastnorm.containers import Data
-from fastnorm.fitting import training, training_quantiles
+from fastnorm.arrays.containers import Data
+from fastnorm.core.arguments import increasing, interval, non_negative, numbers, probabilities
+from fastnorm.core.schema import AxisLike
 from fastnorm.formulas import rules
 from fastnorm.formulas.moments import variance_of
 from fastnorm.scaling import Scaling
-from fastnorm.whitener import whiten
+from fastnorm.scaling.fitting import training, training_quantiles
+from fastnorm.whitening.fitting import whiten
 
 __all__ = [
     "atan",

@@ -1,7 +1,7 @@
 """Reading back what `save` wrote."""
 
-from fastnorm import storage
-from fastnorm.files import PathLike
+from fastnorm.core import archive as storage
+from fastnorm.core.files import PathLike
 from fastnorm.scaling import Scaling
 from fastnorm.statistics import Stats
 from fastnorm.transform import Transform

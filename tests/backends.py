@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from fastnorm.device_arrays import from_interface
+from fastnorm.arrays.device import from_interface
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
 @functools.cache
 def has_gpu():
-    from fastnorm.backend import describe_gpu
+    from fastnorm.engines import describe_gpu
 
     return not describe_gpu().startswith("none")
 

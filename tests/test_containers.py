@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import fastnorm as fn
 from fastnorm import cli
-from fastnorm.arrays import unwrap
-from fastnorm.dtypes import BFLOAT16
+from fastnorm.arrays.output import unwrap
+from fastnorm.core.dtypes import BFLOAT16
 from tests import awkward, reference
 from tests.backends import HostMemoryAsDevice, has_gpu
 

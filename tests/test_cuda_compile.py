@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import fastnorm as fn
-from fastnorm import backend
-from fastnorm.dtypes import BFLOAT16
-from fastnorm.layout import canonical, forms_of
+from fastnorm import engines as backend
+from fastnorm.core.dtypes import BFLOAT16
+from fastnorm.core.layout import canonical, forms_of
 from tests.backends import HostMemoryAsDevice
 
 pytest.importorskip("numba_cuda")
@@ -29,7 +29,8 @@ def compiled(monkeypatch, tmp_path):
     """Run a call with launches replaced by compilation, and return each kernel's PTX."""
     if not PTXAS:
         pytest.skip("needs ptxas, from the nvidia-cuda-nvcc wheel")
-    from fastnorm.cuda import runtime, simulator
+    from fastnorm.engines.cuda.runtime import driver as runtime
+    from fastnorm.engines.cuda.runtime import simulator
 
     codegen, dispatcher = (sys.modules[f"numba.cuda.{name}"] for name in ("codegen", "dispatcher"))
     monkeypatch.setattr(
@@ -66,7 +67,7 @@ def compiled(monkeypatch, tmp_path):
         return list(found.values())
 
     yield run
-    vars(sys.modules["fastnorm.cuda.memory"]._per_thread).clear()
+    vars(sys.modules["fastnorm.engines.cuda.runtime.memory"]._per_thread).clear()
 
 
 HOST_SIDE = (
@@ -76,20 +77,20 @@ HOST_SIDE = (
 
 
 def device_array(dtype, shape=(4096, 64)):
-    from fastnorm.device_arrays import from_interface
+    from fastnorm.arrays.device import from_interface
 
     stored = np.zeros(shape, "u2" if dtype == BFLOAT16 else dtype)
     return from_interface(HostMemoryAsDevice(stored))._replace(dtype=np.dtype(dtype))
 
 
 def moments(x, axis, weights=None):
-    from fastnorm.cuda import resident
+    from fastnorm.engines.cuda import resident
 
     return lambda: resident.moments(x, None, weights, (axis,))
 
 
 def apply(mapping, x, out, axis, checked=False):
-    from fastnorm.cuda import resident
+    from fastnorm.engines.cuda import resident
 
     return lambda: resident.apply_mapping(mapping, x, out, (axis,), checked=checked)
 
@@ -102,9 +103,9 @@ def loads_whole_vectors(ptx, dtype):
 
 @pytest.mark.parametrize("dtype", [*TYPES, BFLOAT16], ids=[*TYPES, "bfloat16"])
 def test_each_input_type(compiled, dtype):
-    from fastnorm.cuda import resident
-    from fastnorm.dtypes import result_dtype
-    from fastnorm.oneshot import _STANDARD
+    from fastnorm.core.dtypes import result_dtype
+    from fastnorm.engines.cuda import resident
+    from fastnorm.functions import _STANDARD
 
     x, out = device_array(dtype), device_array(result_dtype(np.dtype(dtype)))
     reduce = compiled(moments(x, 0))[0]
@@ -153,8 +154,8 @@ def test_a_polyline_with_many_knots(compiled):
 
 @pytest.mark.parametrize("dtype", [*TYPES, BFLOAT16], ids=[*TYPES, "bfloat16"])
 def test_the_quantile_kernels(compiled, dtype):
-    from fastnorm import narrowing
-    from fastnorm.cuda import resident
+    from fastnorm.engines.cuda import resident
+    from fastnorm.statistics import selection as narrowing
 
     x, tree = device_array(dtype), narrowing._root_tree(fn.stats(np.eye(64))._moments(), 4)
     buckets = np.zeros(65, np.int64), np.zeros(65, np.int64), np.zeros(1)
@@ -174,7 +175,7 @@ def test_the_recipe_kernel(compiled, dtype):
 
 
 def test_the_jit_helpers_in_a_users_kernel(compiled):
-    from fastnorm.cuda import runtime
+    from fastnorm.engines.cuda.runtime import driver as runtime
     from tests.test_jit import use_everything
 
     kernel, rows = runtime.Kernel(use_everything), np.zeros((6, 8))
@@ -194,7 +195,7 @@ def test_the_jit_helpers_in_a_users_kernel(compiled):
     ],
 )
 def test_the_grid_fills_the_card_with_wide_loads(shape, axes):
-    from fastnorm.cuda import grid
+    from fastnorm.engines.cuda import grid
 
     forms = forms_of(np.empty(shape, "f4"), None, None)
     main = grid.plan(canonical(shape, axes, forms), forms, (0, 0), 12 * 132)[0]

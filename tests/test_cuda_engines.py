@@ -18,7 +18,7 @@ X = awkward.values((12, 8))
 
 @pytest.fixture
 def gpu():
-    from fastnorm.cuda.platform import gpu
+    from fastnorm.engines.cuda.runtime import gpu
 
     return gpu
 
@@ -47,7 +47,7 @@ def calls(gpu, monkeypatch):
 class TestStreamed:
     @pytest.fixture(autouse=True)
     def small_slabs(self, backend, monkeypatch):
-        from fastnorm.cuda import streamed
+        from fastnorm.engines.cuda import streamed
 
         streamed._pipeline.cache_clear()
         monkeypatch.setattr(streamed, "SLAB_BYTES", 256)
@@ -89,7 +89,7 @@ class TestStreamed:
         assert (x == -1).sum() == x.size - 1
 
     def test_covariance_and_whitening(self, monkeypatch):
-        from fastnorm.cuda import products
+        from fastnorm.engines.cuda import products
 
         monkeypatch.setattr(products, "BLOCK_ELEMENTS", 12)
         x, weights = X.reshape(-1, 3), np.arange(32) % 3
@@ -165,7 +165,7 @@ class TestInterface:
 
     @pytest.mark.parametrize(("shape", "axis"), [((1203, 3), 0), ((2, 2100), 1), ((70, 40), 0)])
     def test_bigger_blocks_and_long_runs(self, gpu, monkeypatch, shape, axis):
-        from fastnorm.cuda import reduce
+        from fastnorm.engines.cuda.kernels import moments as reduce
 
         for module in gpu, reduce:
             monkeypatch.setattr(module, "THREADS", 32)

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
-from fastnorm import narrowing
-from fastnorm.cpu import threads
+from fastnorm.engines.cpu.runtime import threads
+from fastnorm.statistics import selection as narrowing
 from tests import awkward, reference
 
 da, dd, pandas = map(pytest.importorskip, ["dask.array", "dask.dataframe", "pandas"])

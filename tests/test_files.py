@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
 from fastnorm import cli
-from fastnorm.formats import grids, tables
+from fastnorm.sources.formats import arrays as grids
+from fastnorm.sources.formats import tables
 from tests import awkward, reference
 
 h5py, zarr, pandas, Image = map(pytest.importorskip, ["h5py", "zarr", "pandas", "PIL.Image"])

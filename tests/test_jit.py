@@ -49,7 +49,7 @@ def test_in_njit(python, fastmath):
     [pytest.param("sim", marks=pytest.mark.simulated), pytest.param("gpu", marks=pytest.mark.gpu)],
 )
 def test_in_cuda_jit(where, monkeypatch):
-    from fastnorm.cuda.platform import cuda
+    from fastnorm.engines.cuda.runtime import cuda
 
     out = np.zeros((6, 8))
     if not hasattr(np, "row_stack"):  # numba-cuda needs it to compile any kernel

@@ -88,7 +88,7 @@ def test_import_does_nothing(python):
         print("numba" in sys.modules)
         fn.stats, fn.fit, fn.standardize, fn.load
         from numba.np.ufunc import parallel
-        from fastnorm.cpu import cache
+        from fastnorm.engines.cpu.runtime import cache
         print(parallel._is_initialized, threading.active_count(), len(cache._loaded))
         print({"numba.cuda", "sklearn", "torch"} & set(sys.modules))
     """
@@ -112,7 +112,7 @@ def test_older_processors(python, name, features):
         ties = (steps[1:] + steps[:-1]) / 2
         near = np.concatenate([halves, ties, -ties * (1 + 1e-10), ties * (1 - 1e-10)])
         np.testing.assert_array_equal(identity(near, dtype="f2"), near.astype("f2"))
-        print(fn.cpu.lanes.LANES)
+        print(fn.engines.cpu.simd.vector.LANES)
     """
     assert python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == "8"
 

@@ -11,7 +11,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
 import fastnorm as fn
-from fastnorm import cpu, narrowing
+from fastnorm.engines.cpu import strided as cpu
+from fastnorm.statistics import selection as narrowing
 from tests import awkward, reference
 
 Q = [0.75, 0, 0.25, 0.5, 0.501, 1]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
-from fastnorm import covariance
+from fastnorm.statistics import covariance
 from tests import awkward, reference
 
 METHODS = "pca", "zca", "pca-cor", "zca-cor", "cholesky"

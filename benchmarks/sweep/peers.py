@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.jobs import scaling
-from fastnorm.dtypes import result_dtype
+from fastnorm.core.dtypes import result_dtype
 
 
 def working_type(x):

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastnorm import backend
-from fastnorm.arguments import numbers
-from fastnorm.arrays import overlaps, prepare_output
-from fastnorm.containers import Array, Data
-from fastnorm.dtypes import DType
-from fastnorm.formats.pictures import decoded
+from fastnorm import engines as backend
+from fastnorm.arrays.containers import Array, Data
+from fastnorm.arrays.output import overlaps, prepare_output
+from fastnorm.core.arguments import numbers
+from fastnorm.core.dtypes import DType
+from fastnorm.engines.jobs import FaultError, Mapping
 from fastnorm.formulas.curves import linear, linear_inverse
 from fastnorm.image.inputs import (
     as_batch,
@@ -27,11 +27,11 @@ from fastnorm.image.inputs import (
     white_of,
     with_channels,
 )
-from fastnorm.jobs import FaultError, Mapping
 from fastnorm.scaling import explain_fault
-from fastnorm.sources import is_chunked, with_progress
+from fastnorm.sources.files import is_stored
+from fastnorm.sources.formats.images import decoded
+from fastnorm.sources.streams import is_chunked, with_progress
 from fastnorm.statistics import Stats
-from fastnorm.stored import is_stored
 
 _PIXELS = 0, 1, 2
 Channels = tuple[float, ...]

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastnorm.arrays import unwrap
-from fastnorm.containers import Array, Data, is_instance
-from fastnorm.device_arrays import DeviceArray
-from fastnorm.dtypes import DType
-from fastnorm.formats.pictures import pictures_in
-from fastnorm.layout import Ints
-from fastnorm.stored import expanded, is_stored
+from fastnorm.arrays.containers import Array, Data, is_instance
+from fastnorm.arrays.device import DeviceArray
+from fastnorm.arrays.output import unwrap
+from fastnorm.core.dtypes import DType
+from fastnorm.core.layout import Ints
+from fastnorm.sources.files import expanded, is_stored
+from fastnorm.sources.formats.images import pictures_in
 
 LAYOUTS = "hwc", "chw"
 _PLAIN_MODES = "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B"

@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastnorm import backend
-from fastnorm.arguments import non_negative, numbers, require_memory
-from fastnorm.arrays import overlaps, prepare_output
-from fastnorm.containers import Array, Data
-from fastnorm.conveying import staged_result
-from fastnorm.device_arrays import DeviceArray
-from fastnorm.dtypes import DType, is_float
-from fastnorm.files import PathLike
-from fastnorm.formats import grids
-from fastnorm.formats.pictures import decoded
+from fastnorm import engines as backend
+from fastnorm.arrays.containers import Array, Data
+from fastnorm.arrays.device import DeviceArray
+from fastnorm.arrays.output import overlaps, prepare_output
+from fastnorm.core.arguments import non_negative, numbers, require_memory
+from fastnorm.core.dtypes import DType, is_float
+from fastnorm.core.files import PathLike
+from fastnorm.core.layout import Ints
 from fastnorm.formulas.pixels import Finish
 from fastnorm.image.channels import per_channel
 from fastnorm.image.geometry import Box, Frame, Random, Step
@@ -33,8 +31,10 @@ from fastnorm.image.inputs import (
     white_of,
     with_channels,
 )
-from fastnorm.layout import Ints
-from fastnorm.sources import with_progress
+from fastnorm.sources.formats import arrays as grids
+from fastnorm.sources.formats.images import decoded
+from fastnorm.sources.streams import with_progress
+from fastnorm.transform.files import staged_result
 
 
 @dataclass(frozen=True)

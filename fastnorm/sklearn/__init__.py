@@ -5,23 +5,13 @@
 array([[0., 2.]])
 """
 
-from fastnorm.optional import need
+from fastnorm.core.optional import need
 
 need("sklearn", "fastnorm.sklearn", "scikit-learn")
 
-from fastnorm.sklearn.functions import (  # noqa: E402
-    maxabs_scale,
-    minmax_scale,
-    robust_scale,
-    scale,
-)
+from fastnorm.sklearn.functions import maxabs_scale, minmax_scale, robust_scale, scale
 from fastnorm.sklearn.norms import Normalizer, normalize  # noqa: E402
-from fastnorm.sklearn.scalers import (  # noqa: E402
-    MaxAbsScaler,
-    MinMaxScaler,
-    RobustScaler,
-    StandardScaler,
-)
+from fastnorm.sklearn.scalers import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from fastnorm.sklearn.whitener import Whitener  # noqa: E402
 
 __all__ = [

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
-from fastnorm.axes import Pattern, named
-from fastnorm.containers import Data
-from fastnorm.fitting import Training
+from fastnorm.arrays.containers import Data
+from fastnorm.core.schema import Pattern, named
 from fastnorm.scaling import Scaling
+from fastnorm.scaling.fitting import Training
 from fastnorm.sklearn.inputs import Input, checked_input
 from fastnorm.statistics import Stats, stats
 

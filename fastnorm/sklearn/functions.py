@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn.utils._param_validation import Options, validate_params
 
-from fastnorm import oneshot
-from fastnorm.containers import Data
+from fastnorm import functions as oneshot
+from fastnorm.arrays.containers import Data
 from fastnorm.sklearn.base import Scaler
 from fastnorm.sklearn.inputs import BOTH_FORMATS, Input
 from fastnorm.sklearn.scalers import RobustScaler, StandardScaler, checked_range, refuse_centring

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
-from fastnorm.columns import Columns
-from fastnorm.compressed import is_sparse
-from fastnorm.containers import Data, is_instance
-from fastnorm.dtypes import FLOAT64, DType
-from fastnorm.frames import Frame, PandasFrame, frame_of
-from fastnorm.intake import Intake, take
+from fastnorm.arrays.columns import Columns
+from fastnorm.arrays.containers import Data, is_instance
+from fastnorm.arrays.frames import Frame, PandasFrame, frame_of
+from fastnorm.arrays.sparse import is_sparse
+from fastnorm.core.dtypes import FLOAT64, DType
+from fastnorm.sources.chunk import Intake, take
 from fastnorm.statistics import stats
 
 _FLOATS = np.float64, np.float32, np.float16

@@ -7,8 +7,8 @@ from sklearn import preprocessing
 from sklearn.base import _fit_context
 from sklearn.utils._param_validation import StrOptions
 
-from fastnorm import oneshot
-from fastnorm.containers import Data
+from fastnorm import functions as oneshot
+from fastnorm.arrays.containers import Data
 from fastnorm.sklearn.base import Adapter
 from fastnorm.sklearn.functions import validated
 from fastnorm.sklearn.inputs import Input, checked_input

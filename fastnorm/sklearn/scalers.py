@@ -9,15 +9,15 @@ from sklearn.base import _fit_context
 from sklearn.utils.metadata_routing import _raise_for_params, _routing_enabled, process_routing
 
 from fastnorm import fit
-from fastnorm.arguments import interval
-from fastnorm.compressed import is_sparse
-from fastnorm.containers import Data
-from fastnorm.fitting import Training
+from fastnorm.arrays.containers import Data
+from fastnorm.arrays.sparse import is_sparse
+from fastnorm.core.arguments import interval
 from fastnorm.formulas.rules import extent
-from fastnorm.ranks import quantiles_and_moments
 from fastnorm.scaling import Scaling
+from fastnorm.scaling.fitting import Training
 from fastnorm.sklearn.base import Scaler
 from fastnorm.sklearn.inputs import BOTH_FORMATS
+from fastnorm.statistics.quantiles import quantiles_and_moments
 
 _fitting = _fit_context(prefer_skip_nested_validation=True)
 

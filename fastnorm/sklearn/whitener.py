@@ -10,8 +10,8 @@ from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from fastnorm import fit
-from fastnorm.containers import Data
-from fastnorm.dtypes import Floats
+from fastnorm.arrays.containers import Data
+from fastnorm.core.dtypes import Floats
 from fastnorm.sklearn.base import Adapter
 from fastnorm.sklearn.inputs import Input, checked_input
 from fastnorm.whitening import METHODS, Whitening

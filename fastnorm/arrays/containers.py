@@ -1,0 +1,151 @@
+"""One small adapter for each library's arrays: how to see their memory, and how to make more.
+
+No library is imported here. Whoever passes one of its arrays has imported it already.
+"""
+
+import os
+import sys
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastnorm.arrays.device import DeviceArray, from_interface
+from fastnorm.core.dtypes import BFLOAT16, DType, dtype_name
+from fastnorm.core.layout import Ints
+
+Data: TypeAlias = Any  # whatever the user passed
+Array: TypeAlias = Any  # its memory: a NumPy array or a DeviceArray
+
+
+def is_instance(data: Data, module: str, name: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def torch_dtype(dtype: Any) -> DType | None:
+    """The NumPy type for one of PyTorch's, if there is one."""
+    name = str(dtype).removeprefix("torch.")
+    return BFLOAT16 if name == "bfloat16" else np.dtype(name) if name in np.sctypeDict else None
+
+
+class Blank(NamedTuple):
+    """An array to be made, as `np.empty_like` is told it."""
+
+    dtype: DType
+    shape: Ints
+    order: Any
+
+    def like(self, library: Any, x: Any) -> Any:
+        shape = None if self.shape == x.shape else self.shape
+        return library.empty_like(x, self.dtype, order=self.order, shape=shape)
+
+
+class Container:
+    """NumPy arrays, and anything that NumPy can turn into one."""
+
+    def view(self, data: Data, argument: str) -> Array:
+        try:
+            values = np.asarray(data)
+        except ValueError as error:
+            raise ValueError(f"{argument} is not a rectangular array: {error}") from None
+        if values.dtype.kind in "OUS" and values.ndim == 0:
+            hint = "; to transform a file, use apply" * isinstance(data, str | os.PathLike)
+            raise TypeError(
+                f"{argument} must be an array of numbers, not {type(data).__name__}{hint}"
+            )
+        return values
+
+    def mask(self, data: Data) -> Array | None:
+        return None
+
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+        """A new array in the same place as `x`, which is the view of `data`."""
+        return blank.like(engine, x)
+
+    def before_writing(self, out: Data, mask: Array | None) -> None:
+        """Make `out` ready for a result that has this mask."""
+
+
+class Masked(Container):
+    def mask(self, data: Data) -> Array | None:
+        return None if data.mask is np.ma.nomask else data.mask
+
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+        return np.ma.MaskedArray(blank.like(np, x), hard_mask=data.hardmask)
+
+    def before_writing(self, out: Data, mask: Array | None) -> None:
+        if out.mask is not np.ma.nomask:
+            out.mask[...] = False if mask is None else mask  # assigning cannot clear a hard mask
+        elif mask is not None:
+            out.mask = np.broadcast_to(mask, out.shape)
+
+
+class Tensor(Container):
+    def view(self, data: Data, argument: str) -> Array:
+        torch, dtype = sys.modules["torch"], torch_dtype(data.dtype)
+        if data.requires_grad:
+            raise ValueError(
+                f"{argument} requires grad, but fastnorm's kernels record no gradients; "
+                f"pass {argument}.detach()"
+            )
+        if dtype is None or dtype.kind == "c" or data.layout != torch.strided or data.is_nested:
+            raise TypeError(f"{argument} must be a dense tensor of real numbers")
+        if data.is_neg():
+            raise TypeError(f"{argument} is lazily negated; pass {argument}.resolve_neg()")
+        if data.is_cuda:
+            strides = tuple(stride * dtype.itemsize for stride in data.stride())
+            device = data.device.index
+            stream = torch.cuda.current_stream(device).cuda_stream
+            return DeviceArray(
+                data.data_ptr(), tuple(data.shape), strides, dtype, device, stream, data
+            )
+        if data.device.type != "cpu":
+            raise TypeError(f"{argument} is on {data.device}; move it to the CPU or to CUDA")
+        return data.view(torch.int16).numpy().view(dtype) if dtype == BFLOAT16 else data.numpy()
+
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+        torch = sys.modules["torch"]
+        kind = getattr(torch, dtype_name(blank.dtype))
+        if blank.shape == x.shape and blank.order == "K":
+            return torch.empty_like(data, dtype=kind)
+        return data.new_empty(blank.shape, dtype=kind)
+
+    def before_writing(self, out: Data, mask: Array | None) -> None:
+        # Autograd may have saved this tensor for a backward pass, and must learn that it changed.
+        sys.modules["torch"].autograd.graph.increment_version(out)
+
+
+class CudaInterface(Container):
+    """Anything with `__cuda_array_interface__`. Its results are Numba device arrays."""
+
+    def view(self, data: Data, argument: str) -> Array:
+        return from_interface(data)
+
+
+class CuPy(CudaInterface):
+    def view(self, data: Data, argument: str) -> Array:
+        with data.device:
+            stream = sys.modules["cupy"].cuda.get_current_stream().ptr
+        place = data.device.id, stream, data
+        return DeviceArray(data.data.ptr, data.shape, data.strides, data.dtype, *place)
+
+    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+        with data.device:
+            return blank.like(sys.modules["cupy"], data)
+
+
+PLAIN, MASKED, TENSOR = Container(), Masked(), Tensor()
+_BY_CLASS = (
+    ("numpy.ma", "MaskedArray", MASKED),
+    ("torch", "Tensor", TENSOR),
+    ("cupy", "ndarray", CuPy()),
+)
+_CUDA_INTERFACE = CudaInterface()
+
+
+def container_of(data: Data) -> Container:
+    if type(data) is np.ndarray:
+        return PLAIN
+    for module, name, container in _BY_CLASS:
+        if is_instance(data, module, name):
+            return container
+    return _CUDA_INTERFACE if hasattr(data, "__cuda_array_interface__") else PLAIN

@@ -1,0 +1,101 @@
+"""The `fastnorm` command's arguments. Numba is imported only once a command runs."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import fastnorm
+
+_METHODS = (
+    *("standard", "minmax", "maxabs", "max_ratio", "mean_range", "robust"),
+    *("log", "atan", "fuzzy", "half_normal", "piecewise", "whiten"),
+)
+_EXAMPLES = {
+    "stats": "fastnorm stats 'logs/*.parquet' --columns latency size --json",
+    "fit": "fastnorm fit minmax train.csv -o scale.npz --set to=-1,1 --set clip=True",
+    "apply": "fastnorm apply scale.npz test.csv scaled.csv",
+    "spectrum": "fastnorm spectrum patches.npy -o spectrum.png",
+}
+_FLAGS = "columns|dataset|delimiter|decimal|skip|missing"
+
+
+def _add_reading(parser: argparse.ArgumentParser, fits: bool) -> None:
+    group = parser.add_argument_group("reading")
+    group.add_argument("--columns", nargs="+", metavar="NAME", help="default: all numeric ones")
+    group.add_argument("--dataset", metavar="NAME", help="the array in an HDF5 or Zarr file")
+    group.add_argument("--delimiter", metavar="CHARACTER", help="of a CSV file; default: detected")
+    group.add_argument("--decimal", choices=[".", ","], default=".", metavar="MARK", help=". or ,")
+    group.add_argument("--skip", type=int, metavar="LINES", help="lines above a CSV file's header")
+    group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether it has one")
+    group.add_argument("--missing", action="append", default=[], metavar="TEXT", help="marks a gap")
+    if fits:
+        group.add_argument("--axis", type=int, nargs="+", default=[0], help="the axes to reduce")
+
+
+def _parser() -> argparse.ArgumentParser:
+    examples = "examples:\n" + "\n".join(f"  {line}" for line in _EXAMPLES.values())
+    style: Any = {"formatter_class": argparse.RawDescriptionHelpFormatter}
+    parser = argparse.ArgumentParser(
+        "fastnorm", description="Normalise data at memory speed.", epilog=examples, **style
+    )
+    parser.add_argument("--version", action="version", version=f"fastnorm {fastnorm.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        example = f"example:\n  {_EXAMPLES[name]}" if name in _EXAMPLES else None
+        return commands.add_parser(name, help=purpose, description=purpose, epilog=example, **style)
+
+    command("demo", "scale a made-up table, and time it beside NumPy")
+    stats = command("stats", "count, mean, std, min and max of files, or of a folder of images")
+    fit = command("fit", "fit a scaler or a whitening, and save it")
+    apply = command("apply", "apply a saved transform, from files to a file")
+    spectrum = command("spectrum", "draw the covariance's eigenvalues, with a suggested eps")
+    command("info", "show versions, threads and the GPU")
+
+    fit.add_argument("method", choices=_METHODS, metavar="METHOD", help=", ".join(_METHODS))
+    apply.add_argument("file", metavar="FILE", help="what `fit` saved")
+    for each in stats, fit, apply, spectrum:
+        kinds = ".npy, .h5, .zarr, .parquet or .csv files, or a glob"
+        each.add_argument(
+            "paths", nargs="+", metavar="SOURCE" if each is apply else "PATH", help=kinds
+        )
+        _add_reading(each, fits=each is not apply)
+    apply.add_argument("output", metavar="DESTINATION")
+    fit.add_argument("-o", "--output", required=True, metavar="FILE")
+    spectrum.add_argument("-o", "--output", required=True, metavar="PICTURE")
+    stats.add_argument("--json", action="store_true", help="print JSON, with null for NaN")
+    fit.add_argument(
+        "--set", action="append", default=[], metavar="OPTION=VALUE", help="of the method"
+    )
+    apply.add_argument("--inverse", action="store_true", help="undo the transform")
+    for each in stats, apply:
+        each.add_argument("--device", choices=["cpu", "cuda"])
+    for each in fit, apply, spectrum:
+        each.add_argument("--overwrite", action="store_true", help="replace an existing output")
+    return parser
+
+
+def _one_line(error: Exception) -> str:
+    """The library's message, with its keywords spelt as flags."""
+    message = " ".join(str(error).split())
+    for keyword, flag in {
+        "header=True": "--header",
+        "header=False": "--no-header",
+        "overwrite=True": "--overwrite",
+    }.items():
+        message = message.replace(keyword, flag)
+    return re.sub(rf"\b({_FLAGS})=(?=(')?)", lambda m: f"--{m[1]}" + " " * bool(m[2]), message)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    try:
+        from fastnorm.cli import commands
+
+        getattr(commands, options.command)(options)
+    except (ValueError, TypeError, OSError, ImportError) as error:
+        sys.exit(f"fastnorm: {_one_line(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""What every floor shares: schemas, layouts, types, argument checks and saved files."""

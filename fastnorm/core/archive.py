@@ -1,0 +1,118 @@
+"""The `.npz` container for saved statistics and transforms. docs/file-format.md specifies it."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastnorm.core.dtypes import Floats
+from fastnorm.core.files import PathLike, replacing
+from fastnorm.core.schema import Pattern, feature_shape, named, names_of
+
+VERSION = 1
+Members: TypeAlias = dict[str, Any]
+# What NumPy and zipfile raise for bytes that are not a whole, plain archive of arrays.
+_UNREADABLE = (
+    *(ValueError, EOFError, OSError, MemoryError, OverflowError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error),
+)
+
+
+def members_of(kind: str, **members: Any) -> Members:
+    present = {name: value for name, value in members.items() if value is not None}
+    return {"format": "fastnorm", "version": VERSION, "kind": kind, **present}
+
+
+def encode_pattern(pattern: Pattern | None) -> Members:
+    if pattern is None:
+        return {}
+    shape = np.array([-1 if size is None else size for size in pattern], np.int64)
+    return {"shape": shape, "names": names_of(pattern)}
+
+
+def write(path: PathLike, members: Members) -> None:
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, members=list(members), **members)
+
+
+def read(path: PathLike) -> Members:
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                # Someone else's archive may be huge, so look before reading it.
+                members = dict(archive) if "format" in archive else {}
+        except _UNREADABLE as error:
+            raise ValueError(f"it is truncated, damaged or not an .npz file ({error})") from None
+    # A zip file's directory has no checksum, so damage there can hide an optional member.
+    if missing := {str(name) for name in np.ravel(members.get("members", []))} - members.keys():
+        raise ValueError(f"it is damaged: {min(missing)!r} is missing")
+    return members
+
+
+class Saved:
+    """The members of a saved object, each checked as it is taken."""
+
+    def __init__(self, members: Mapping[str, Any]) -> None:
+        self._members = members
+        if str(members.get("format")) != "fastnorm":
+            raise ValueError("it was not saved by fastnorm")
+        version = int(self._take("version", "iu", 0))
+        if version > VERSION:
+            raise ValueError(
+                f"it has format version {version}, and this fastnorm reads up to {VERSION}; "
+                "upgrade fastnorm"
+            )
+        self.require(version >= 1, f"there is no format version {version}")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    @staticmethod
+    def require(condition: Any, otherwise: str) -> None:
+        if not np.all(condition):
+            raise ValueError(f"it is inconsistent: {otherwise}")
+
+    def _take(self, name: str, kinds: str, ndim: int) -> NDArray[Any]:
+        self.require(name in self, f"{name!r} is missing")
+        array = np.asarray(self._members[name])
+        expected = array.dtype.kind in kinds and array.ndim == ndim
+        self.require(expected, f"{name!r} has the wrong type or number of axes")
+        return array
+
+    def text(self, name: str) -> str:
+        return str(self._take(name, "U", 0))
+
+    def flag(self, name: str) -> bool:
+        return bool(self._take(name, "b", 0))
+
+    def number(self, name: str) -> float:
+        return float(self._take(name, "if", 0))
+
+    def vector(self, name: str, length: int | None = None) -> Floats:
+        vector = self._take(name, "f", 1)
+        self.require(length in (None, len(vector)), f"{name!r} does not have {length} entries")
+        return vector.astype(np.float64)
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        return tuple(self._take(name, "i", 1).tolist())
+
+    def pattern(self) -> Pattern:
+        sizes = self.integers("shape")
+        self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, "'shape' is not a shape")
+        pattern = tuple(None if size == -1 else size for size in sizes)
+        if "names" not in self:
+            return pattern
+        names = tuple(self._take("names", "U", 1).tolist())
+        self.require(
+            feature_shape(pattern) == (len(set(names)),) == (len(names),), "'names' do not fit"
+        )
+        return named(pattern, names)
+
+    def table(self, name: str, rows: int | None, columns: int) -> Floats:
+        table = self._take(name, "f", 2)
+        expected = len(table) if rows is None else rows, columns
+        self.require(table.shape == expected, f"{name!r} has shape {table.shape}, not {expected}")
+        return np.asarray(table, np.float64, order="C")

@@ -1,0 +1,266 @@
+"""Vector loads and stores on a panel: a two-dimensional window on raw memory.
+
+A panel's element type and spacing are part of its Numba type, so one kernel source serves
+every dtype, byte order and stride. Nothing here checks bounds. Lanes past `count` are neither
+read nor written, and load as NaN, which statistics skip.
+"""
+
+import enum
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from fastnorm.core.dtypes import FLOAT64, DType, is_float
+from fastnorm.engines.cpu.simd.vector import (
+    HAS_HALF,
+    HAS_MASKS,
+    LANES,
+    primitive,
+    reals,
+    shuffle,
+    splat,
+    vector_of,
+)
+from fastnorm.formulas.codec import F64, I32, I64, Builder, Codec, Value, call_llvm
+
+Panel: TypeAlias = Any  # a value of PanelType, inside a kernel
+_INDEX = types.intp
+
+
+class Spacing(enum.Enum):
+    """How the elements of a row lie in memory."""
+
+    DENSE = enum.auto()
+    STRIDED = enum.auto()
+    REPEATED = enum.auto()  # one element serves the whole row
+    ZEROS = enum.auto()  # there is no memory: an absent mask
+    ONES = enum.auto()  # likewise: absent weights
+
+
+class PanelType(types.Type):
+    """`rows` is set only for a table, and `every` only for a stride of a few elements."""
+
+    def __init__(self, element: DType, spacing: Spacing, rows: int = 0, every: int = 0) -> None:
+        super().__init__(f"panel({element.str}, {spacing.name}, {rows}, {every})")
+        self.element, self.spacing, self.rows, self.every = element, spacing, rows, every
+
+
+NO_MASK, NO_WEIGHTS = PanelType(FLOAT64, Spacing.ZEROS), PanelType(FLOAT64, Spacing.ONES)
+
+
+@register_model(PanelType)
+class _PanelModel(models.StructModel):
+    def __init__(self, manager: Any, panel: PanelType) -> None:
+        members = [("origin", types.voidptr), ("row_step", _INDEX), ("column_step", _INDEX)]
+        super().__init__(manager, panel, members)
+
+
+def make_panel(builder: Builder, origin: Value, row_step: Value, column_step: Value) -> Value:
+    return cgutils.make_anonymous_struct(builder, [origin, row_step, column_step])
+
+
+def _address(builder: Builder, kind: PanelType, panel: Value, row: Value, column: Value) -> Value:
+    origin, row_step, column_step = cgutils.unpack_tuple(builder, panel, 3)
+    if kind.spacing is Spacing.DENSE:
+        column_step = I64(kind.element.itemsize)
+    offset = builder.add(builder.mul(row, row_step), builder.mul(column, column_step))
+    return builder.gep(origin, [offset])
+
+
+def _whole_or_part(
+    builder: Builder, count: Value, whole: Callable[[], Value], part: Callable[[Value], Value]
+) -> Value:
+    """Branch to a plain access, or to one masked to the first `count` lanes."""
+    is_whole = builder.icmp_signed(">=", count, I64(LANES))
+    with builder.if_else(is_whole, likely=True) as (then, otherwise):
+        with then:
+            first = whole(), builder.block
+        with otherwise:
+            limit = splat(builder, builder.trunc(count, I32))
+            active = builder.icmp_signed("<", vector_of(I32)(list(range(LANES))), limit)
+            second = part(active), builder.block
+    if first[0] is None:
+        return None
+    result = builder.phi(first[0].type)
+    result.add_incoming(*first)
+    result.add_incoming(*second)
+    return result
+
+
+class Access:
+    """Emits the instructions that reach the lanes starting at one element of a panel."""
+
+    def __init__(self, builder: Builder, kind: PanelType, panel: Value, *at: Value) -> None:
+        self.builder, self.kind = builder, kind
+        self.start = _address(builder, kind, panel, *at)
+        self.step = builder.extract_value(panel, 2)
+        self.codec = Codec(builder, kind.element, LANES, HAS_HALF)
+        self.bits = self.codec.bits
+        self.dense = kind.spacing is Spacing.DENSE
+
+    def _pointer(self, lane: int, to: ir.Type) -> Value:
+        address = self.builder.gep(self.start, [self.builder.mul(self.step, I64(lane))])
+        return self.builder.bitcast(address, to.as_pointer())
+
+    def _masked(self, if_dense: str, if_strided: str) -> tuple[str, Value]:
+        """The name of LLVM's masked instruction, and its address operand."""
+        builder, suffix = self.builder, f"v{LANES}{self.bits.element}"
+        if self.dense:
+            return f"llvm.masked.{if_dense}.{suffix}.p0", self._pointer(0, self.bits)
+        offsets = builder.mul(splat(builder, self.step), vector_of(I64)(list(range(LANES))))
+        addresses = builder.add(splat(builder, builder.ptrtoint(self.start, I64)), offsets)
+        pointers = builder.inttoptr(addresses, vector_of(self.bits.element.as_pointer()))
+        return f"llvm.masked.{if_strided}.{suffix}.v{LANES}p0", pointers
+
+    def load_bits(self) -> Value:
+        """A whole vector, as it is stored."""
+        builder = self.builder
+        if self.dense:
+            bits = builder.load(self._pointer(0, self.bits), align=1)
+        elif every := self.kind.every:
+            # Two overlapping loads of a power of two cover the span, and nothing beyond it.
+            span, half = (LANES - 1) * every + 1, LANES * (1 if every == 2 else 2)
+            start = builder.bitcast(self.start, self.bits.element.as_pointer())
+            pointer = ir.VectorType(self.bits.element, half).as_pointer()
+            ends = (
+                builder.bitcast(builder.gep(start, [I64(at)]), pointer) for at in (0, span - half)
+            )
+            picks = [at if at < half else at + 2 * half - span for at in range(0, span, every)]
+            halves = (builder.load(end, align=1) for end in ends)
+            bits = builder.shuffle_vector(*halves, vector_of(I32)(picks))
+        elif self.kind.spacing is Spacing.REPEATED:
+            bits = splat(builder, builder.load(self._pointer(0, self.bits.element), align=1))
+        else:
+            bits = self.bits(ir.Undefined)
+            for lane in range(LANES):
+                element = builder.load(self._pointer(lane, self.bits.element), align=1)
+                bits = builder.insert_element(bits, element, I32(lane))
+        return bits
+
+    def _load_whole(self) -> Value:
+        return self.codec.decode(self.load_bits())
+
+    def _load_part(self, active: Value) -> Value:
+        name, address = self._masked("load", "gather")
+        bits = call_llvm(self.builder, name, self.bits, address, I32(1), active, self.bits(None))
+        value = self.codec.decode(bits)
+        return self.builder.select(active, value, vector_of(F64)(math.nan))
+
+    def load(self, count: Value) -> Value:
+        if self.kind.spacing in (Spacing.ZEROS, Spacing.ONES):
+            return vector_of(F64)(float(self.kind.spacing is Spacing.ONES))
+        if self.kind.spacing is Spacing.REPEATED:
+            return self._load_whole()
+        return _whole_or_part(self.builder, count, self._load_whole, self._load_part)
+
+    def store(self, count: Value, value: Value) -> None:
+        builder = self.builder
+        bits = self.codec.encode(value)
+
+        def whole() -> None:
+            if self.dense:
+                builder.store(bits, self._pointer(0, self.bits), align=1)
+            else:
+                for lane in range(LANES):
+                    element = builder.extract_element(bits, I32(lane))
+                    builder.store(element, self._pointer(lane, element.type), align=1)
+
+        def part(active: Value) -> None:
+            if self.dense and not HAS_MASKS:
+                return self._store_in_pieces(count, bits)
+            name, address = self._masked("store", "scatter")
+            call_llvm(builder, name, ir.VoidType(), bits, address, I32(1), active)
+
+        _whole_or_part(builder, count, whole, part)
+
+    def _store_in_pieces(self, count: Value, bits: Value) -> None:
+        """The first half if it is wanted whole, then likewise within the half that is left."""
+        builder, size, done = self.builder, LANES // 2, I64(0)
+        while size:
+            low, high = (shuffle(builder, bits, list(range(at, at + size))) for at in (0, size))
+            wanted = builder.icmp_signed(">=", count, builder.add(done, I64(size)))
+            with builder.if_then(wanted):
+                at = builder.gep(self._pointer(0, low.type.element), [done])
+                builder.store(low, builder.bitcast(at, low.type.as_pointer()), align=1)
+            bits = builder.select(wanted, high, low)
+            done, size = builder.select(wanted, builder.add(done, I64(size)), done), size // 2
+
+
+@intrinsic
+def window(_: Any, kind: Any, offset: Any, row_step: Any, column_step: Any) -> Any:
+    """A panel that starts `offset` bytes into another, with new steps in bytes."""
+
+    def emit(builder: Builder, panel: Value, offset: Value, *steps: Value) -> Value:
+        return make_panel(builder, builder.gep(builder.extract_value(panel, 0), [offset]), *steps)
+
+    return primitive(kind(kind, _INDEX, _INDEX, _INDEX), emit)
+
+
+@intrinsic
+def transposed(_: Any, kind: Any) -> Any:
+    def emit(builder: Builder, panel: Value) -> Value:
+        origin, row_step, column_step = cgutils.unpack_tuple(builder, panel, 3)
+        return make_panel(builder, origin, column_step, row_step)
+
+    return primitive(PanelType(kind.element, Spacing.STRIDED)(kind), emit)
+
+
+@intrinsic
+def load(_: Any, kind: Any, row: Any, column: Any, count: Any) -> Any:
+    def emit(builder: Builder, panel: Value, row: Value, column: Value, count: Value) -> Value:
+        return Access(builder, kind, panel, row, column).load(count)
+
+    return primitive(reals(kind, _INDEX, _INDEX, _INDEX), emit)
+
+
+@intrinsic
+def store(_: Any, kind: Any, row: Any, column: Any, count: Any, value: Any) -> Any:
+    def emit(builder: Builder, panel: Value, row: Value, column: Value, *rest: Value) -> None:
+        Access(builder, kind, panel, row, column).store(*rest)
+
+    return primitive(types.void(kind, _INDEX, _INDEX, _INDEX, reals), emit)
+
+
+@intrinsic
+def address_of(_: Any, kind: Any, row: Any, column: Any) -> Any:
+    def emit(builder: Builder, panel: Value, row: Value, column: Value) -> Value:
+        return builder.ptrtoint(_address(builder, kind, panel, row, column), I64)
+
+    return primitive(types.int64(kind, _INDEX, _INDEX), emit)
+
+
+@intrinsic
+def prefetch(_: Any, kind: Any, row: Any, column: Any) -> Any:
+    """Ask for a vector's cache lines. Any address will do: a prefetch never faults."""
+
+    def emit(builder: Builder, panel: Value, row: Value, column: Value) -> None:
+        start = _address(builder, kind, panel, row, column)
+        for line in range(0, LANES * kind.element.itemsize, 64):
+            hints = I32(0), I32(3), I32(1)  # to read, into every cache level, as data
+            address = builder.gep(start, [I64(line)])
+            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+
+    return primitive(types.void(kind, _INDEX, _INDEX), emit)
+
+
+def lacks_mask_and_weights(source: Any) -> bool:
+    return source[1].spacing is Spacing.ZEROS and source[2].spacing is Spacing.ONES
+
+
+@intrinsic
+def is_bare(_: Any, source: Any) -> Any:
+    """A constant: whether values, mask and weights are just values."""
+    return primitive(
+        types.boolean(source), lambda *_: ir.IntType(1)(lacks_mask_and_weights(source))
+    )
+
+
+@intrinsic
+def may_have_nan(_: Any, kind: Any) -> Any:
+    """A constant: whether a panel holds floats."""
+    return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(is_float(kind.element)))

@@ -1,0 +1,144 @@
+"""Laying threads over an array so that loads are wide and coalesced and the card is full.
+
+Kernels see a matrix of vectors. A *column* is the features of one thread: a vector's worth when
+vectors lie *across* the features, one when they lie along the samples. Narrow rows that follow
+one another are folded until vectors fill them. A block takes some columns and a share of the
+rows, and each thread every so-many-th row of it.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastnorm.core.layout import Axis, Forms, Ints, Layout, ceil_div, continues, distance
+from fastnorm.engines.cuda.runtime import gpu
+
+BATCH = 4  # rows whose loads a thread has in flight together
+
+
+class Walk(NamedTuple):
+    """What a kernel needs to find its elements. It is passed by value."""
+
+    tasks: int
+    columns: int
+    rows: int
+    share: int
+    # A thread's number holds its column and its row: each is `number // unit % threads`.
+    column_threads: int
+    column_unit: int
+    row_threads: int
+    row_unit: int
+    width: int  # features on the innermost kept axis
+    fold: int
+    features: int
+    # Each axis's size and its two operands' strides, innermost first.
+    kept: tuple[Ints, ...]
+    reduced: tuple[Ints, ...]
+
+
+class Piece(NamedTuple):
+    """One launch. An array takes a second for samples that do not fill a vector."""
+
+    walk: Walk
+    offsets: Ints  # of its first element, in each operand
+    vector: int
+    owned: int  # features in a column
+    one_weight: bool  # whether the second operand is the same throughout a vector
+
+    @property
+    def parts(self) -> int:
+        """How many partial results it leaves for each feature."""
+        return ceil_div(self.walk.rows, self.walk.share) * self.walk.fold
+
+
+def power_of_two_within(n: int) -> int:
+    return 1 << max(n, 1).bit_length() - 1
+
+
+def _scaled(axis: Axis, factor: int) -> Axis:
+    return Axis(axis.size // factor, tuple(stride * factor for stride in axis.strides))
+
+
+def _piece(layout: Layout, across: bool, vector: int, fold: int, blocks: int) -> Piece:
+    line, run = layout.kept[0], layout.reduced[0]
+    one_weight = (line if across else run).strides[2] == 0
+    if across:
+        line, run = _scaled(Axis(line.size * fold, line.strides), vector), _scaled(run, fold)
+    else:
+        run = _scaled(run, vector)
+    kept, reduced = (line, *layout.kept[1:]), (run, *layout.reduced[1:])
+    columns, rows = (math.prod(axis.size for axis in axes) for axes in (kept, reduced))
+
+    # Give each thread a few batches, so that merging is a small part of its work.
+    row_threads = power_of_two_within(run.size // (2 * BATCH))
+    if across:
+        column_threads = min(power_of_two_within(2 * line.size - 1), gpu.WARP)
+        row_threads = min(row_threads, gpu.THREADS // column_threads)
+    else:
+        row_threads = min(max(row_threads, 2), gpu.THREADS)
+    column_threads = gpu.THREADS // row_threads
+    strips = ceil_div(columns, column_threads)
+    step = row_threads * BATCH
+    shares = max(min(blocks // strips, rows // (2 * step)), 1)
+    share = ceil_div(rows, shares * step) * step
+    walk = Walk(
+        tasks=strips * ceil_div(rows, share),
+        columns=columns,
+        rows=rows,
+        share=share,
+        column_threads=column_threads,
+        column_unit=1 if across else row_threads,
+        row_threads=row_threads,
+        row_unit=column_threads if across else 1,
+        width=layout.kept[0].size,
+        fold=fold,
+        features=layout.features,
+        kept=tuple((axis.size, *axis.strides[::2]) for axis in kept),
+        reduced=tuple((axis.size, *axis.strides[::2]) for axis in reduced),
+    )
+    return Piece(walk, (0, 0), vector, vector if across else 1, one_weight)
+
+
+def _vectors_line_up(piece: Piece, lanes: Axis, forms: Forms, addresses: Ints) -> bool:
+    """Whether every vector is contiguous and aligned, in both operands."""
+    for operand, form in enumerate(forms[::2]):
+        if form is None or (operand and piece.one_weight):
+            continue
+        size = form[0].itemsize
+        steps = (axis[1 + operand] for axis in piece.walk.kept + piece.walk.reduced if axis[0] > 1)
+        misaligned = math.gcd(addresses[operand], *steps) % min(piece.vector * size, 16)
+        if lanes.strides[2 * operand] != size or misaligned:
+            return False
+    return True
+
+
+def plan(
+    layout: Layout,
+    forms: Forms,
+    addresses: Ints,
+    blocks: int,
+    *,
+    whole: bool = False,
+    widest: int = 4,
+) -> tuple[Piece, ...]:
+    """The launches that cover an array with about `blocks` blocks.
+
+    Only the last four bits of `addresses` matter. With `whole`, no feature is split between
+    columns or launches. A vector has at most `widest` elements, so that what a thread keeps for
+    each fits in registers.
+    """
+    line, run = layout.kept[0], layout.reduced[0]
+    across = distance(line) < distance(run)
+    vector = min(16 // forms[0][0].itemsize, widest)
+    fold = vector // math.gcd(line.size, vector) if across else 1
+    group = fold if across else vector
+    left_over = run.size % group
+    feasible = run.size >= group and (fold == 1 or continues(line, run))
+    if feasible and not (whole and (left_over or fold > 1)):
+        main = _piece(layout, across, vector, fold, blocks)
+        if _vectors_line_up(main, line if across else run, forms, addresses):
+            if not left_over:
+                return (main,)
+            rest = layout._replace(reduced=(Axis(left_over, run.strides), *layout.reduced[1:]))
+            offsets = tuple(stride * (run.size - left_over) for stride in run.strides[::2])
+            return main, _piece(rest, across, 1, 1, blocks)._replace(offsets=offsets)
+    return (_piece(layout, across, 1, 1, blocks),)

@@ -1,0 +1,1 @@
+"""The GPU's loops, each built for its element types at first use."""

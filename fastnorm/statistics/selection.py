@@ -1,0 +1,122 @@
+"""Exact order statistics by narrowing histograms, in memory that does not grow with the data.
+
+Each pass counts, for every stretch of values that still holds a wanted rank, how many fall in
+each of its sub-stretches. Counts from chunks, threads and GPU blocks simply add. Once few
+candidates remain, a last pass collects them and a quickselect finishes.
+"""
+
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastnorm import engines as backend
+from fastnorm.arrays.containers import Array
+from fastnorm.core.dtypes import Floats
+from fastnorm.core.layout import Ints
+from fastnorm.formulas.moments import Moments
+from fastnorm.formulas.radix import Tree, merged_tallies, ordered
+
+Integers: TypeAlias = NDArray[np.int64]
+# Starts a pass: each chunk's engine, values, mask and reduced axes.
+Reader: TypeAlias = Callable[[], Iterable[tuple[ModuleType, Array, Array | None, Ints]]]
+
+MAX_CANDIDATES = 2**20
+MAX_BINS = 2**19
+_MAX_BITS = 10
+
+
+def _require_same_counts(found: Integers, expected: Integers) -> None:
+    if not np.array_equal(found[1:], expected[1:]):
+        raise ValueError(
+            "the data changed between passes; quantiles must read the same values again"
+        )
+
+
+def _root_tree(m: Moments, bits: int) -> Tree:
+    least, greatest = (ordered((end + 0.0).view(np.int64)) for end in (m.low, m.high))
+    span = greatest.view(np.uint64) - least.view(np.uint64)
+    shared = np.clip(64 - np.frexp(span.astype(np.float64))[1], 0, 63)
+    roots = np.array([np.arange(1, len(span) + 1), least, shared])
+    return Tree(roots, np.zeros(1, np.int32), np.array([bits, 0]), len(span) + 1)
+
+
+def _deepened(tree: Tree, children: NDArray[Any], leaves: int) -> Tree:
+    levels = np.append(tree.levels, len(tree.children))
+    levels[1] += 1
+    return Tree(tree.roots, np.concatenate([tree.children, children]), levels, leaves)
+
+
+def _tally(read: Reader, tree: Tree) -> tuple[Integers, Floats, Floats]:
+    """One pass: each leaf's count for each digit, and its extremes, or NaN if not yet tracked."""
+    tally = tree.empty_tallies(1)
+    for engine, x, mask, axes in read():
+        tally = merged_tallies(tree.leaves, tally, engine.tally(x, mask, axes, tree))
+    counts, extremes = np.split(tally[0], [-2 * tree.leaves])
+    low, high = (ordered(keys).view(np.float64) for keys in (extremes[0::2], ~extremes[1::2]))
+    return counts.reshape(tree.leaves, -1), low, high
+
+
+def _select(read: Reader, tree: Tree, sizes: Integers, leaf: Integers, rank: Integers) -> Floats:
+    """The last pass. Leaf 0 stands for a value that is known already."""
+    room = sizes + (sizes >> 8)  # equal buckets would all fill the same cache sets
+    starts = np.cumsum(room) - room
+    ends = starts + sizes
+    cursors, candidates = starts.copy(), np.empty(ends[-1])
+    for engine, x, mask, axes in read():
+        engine.collect(x, mask, axes, tree, cursors, ends, candidates)
+    _require_same_counts(cursors, ends)
+    first = starts[leaf]
+    return backend.select(candidates, np.stack([first, first + rank, ends[leaf]], axis=-1))
+
+
+def order_statistics(read: Reader, m: Moments, rank: Integers, few: int) -> Floats:
+    """The values at `rank`, of shape (features, n), given the features' moments.
+
+    A rank may be below the one before it only if it stands earlier in its row too. Narrowing
+    stops at `few` candidates for each feature.
+    """
+    features = len(rank)
+    sizes = np.append(0, m.weight).astype(np.int64)
+    low, high = np.append(np.nan, m.low), np.append(np.nan, m.high)
+    leaf = np.where(sizes[1:] > 0, np.arange(1, features + 1), 0)[:, None] + np.zeros_like(rank)
+    bits = min(MAX_BINS // rank.size, int(sizes.max()) // 4).bit_length() - 1
+    tree = _root_tree(m, min(max(bits, 2), _MAX_BITS))
+    budget = min(few * max(features, 8), max(MAX_CANDIDATES, 4 * rank.size))
+    values, counts = np.full(rank.shape, np.nan), None
+
+    while True:
+        # A leaf's first and last values are known, and so are all of a run of ties.
+        for known, ends in (
+            (rank == 0, low),
+            ((rank == sizes[leaf] - 1) | (low == high)[leaf], high),
+        ):
+            found = known & ~np.isnan(ends)[leaf] & (leaf > 0)
+            values[found], leaf[found] = ends[leaf[found]], 0
+        if not leaf.any():
+            return values
+        if counts is not None:
+            tree, sizes, leaf, rank = _descend(tree, counts, leaf, rank)
+        if sizes.sum() <= budget:
+            return np.where(leaf > 0, _select(read, tree, sizes, leaf, rank), values)
+        counts, low, high = _tally(read, tree)
+        _require_same_counts(counts.sum(axis=1), sizes)
+
+
+def _descend(
+    tree: Tree, counts: Integers, leaf: Integers, rank: Integers
+) -> tuple[Tree, Integers, Integers, Integers]:
+    """Give the tree a new leaf for each digit under which a wanted rank lies."""
+    flat = counts.ravel()
+    before = np.cumsum(flat) - flat
+    wanted = leaf > 0
+    position = before[leaf[wanted] * counts.shape[1]] + rank[wanted]
+    slot = np.searchsorted(before, position, side="right") - 1
+    kept = np.unique(slot)
+    children = np.zeros(flat.size, np.int32)
+    children[kept] = np.arange(1, len(kept) + 1)
+    leaf, rank = np.zeros_like(leaf), np.zeros_like(rank)
+    leaf[wanted], rank[wanted] = children[slot], position - before[slot]
+    return _deepened(tree, children, len(kept) + 1), np.append(0, flat[kept]), leaf, rank
