@@ -39,6 +39,11 @@ def _stored(result: Any) -> Any:
     return result.sorted_indices().data if hasattr(result, "nnz") else result
 
 
+def close_to(reference: Callable[[Any], Any]) -> Callable[[Any, Any], None]:
+    """A `check` against a plain function of the input."""
+    return lambda x, result: np.testing.assert_allclose(result, reference(x), 1e-4, 1e-4)
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -54,6 +59,8 @@ class Job:
     tolerance: float = 1e-3  # a peer further than this from our answer is wrong
     # Reduces each contender's result to comparable numbers, outside the timing.
     answer: Callable[[Any], Any] = field(default=lambda result: result)
+    # Raises if our result is wrong for the input. Needed unless NumPy or scikit-learn is a peer.
+    check: Callable[[Any, Any], None] | None = None
 
     def contenders(self) -> Iterator[tuple[str, Contender]]:
         yield OURS, self.ours

@@ -72,6 +72,8 @@ def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_c
                 calls[name] = call
         except ModuleNotFoundError as error:
             result.missing[name] = str(error.name)
+    if job.check:
+        job.check(data, calls[OURS]())
     with _limited_to(job.threads):
         _race(result, calls, rounds, clock)
     return result

@@ -14,12 +14,14 @@ from fastnorm.whitening import Whitening
 PAGE = Path(__file__).with_name("api.md")
 
 
+def _as_written(parameter):
+    return parameter.replace(annotation=parameter.empty)
+
+
 def _signature(thing):
     """As it is written, less its annotations."""
     if inspect.isclass(thing):
-        shown = (
-            p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()
-        )
+        shown = map(_as_written, inspect.signature(thing).parameters.values())
         return str(inspect.Signature(list(shown))).replace("<class 'numpy.float32'>", "np.float32")
     source = inspect.getsource(inspect.unwrap(getattr(thing, "py_func", thing)))
     arguments = ast.parse(textwrap.dedent(source)).body[0].args
@@ -36,7 +38,11 @@ def _text(thing):
 def _members(kind):
     for name, member in vars(kind).items():
         function = member.fget if isinstance(member, property) else member
-        if (name == "__call__" or name[0] != "_") and callable(function) and function.__doc__:
+        if (
+            (name == "__call__" or name[0] != "_")
+            and inspect.isfunction(function)
+            and function.__doc__
+        ):
             call = _signature(member) if function is member else ""
             yield f"#### `{kind.__name__}.{name}{call}`\n\n{_text(function)}"
 

@@ -14,40 +14,24 @@ __version__ = "0.1.0"
 
 # Each public name and its module. They load on first use, since importing Numba takes a while.
 _HOMES = {
-    "Stats": "statistics",
-    "Transform": "transform",
-    "center": "functions",
-    "fit": "fit",
-    "image": "image",
-    "jit": "jit",
-    "load": "loading",
-    "quantiles": "statistics.quantiles",
-    "rescale": "functions",
-    "source": "sources.files",
-    "standardize": "functions",
-    "stats": "statistics",
-    "unit_norm": "functions",
-    "whiten": "functions",
+    **{name: name for name in ("fit", "image", "jit")},
+    **dict.fromkeys(["center", "rescale", "standardize", "unit_norm", "whiten"], "functions"),
+    **{"Stats": "statistics", "stats": "statistics", "quantiles": "statistics.quantiles"},
+    **{"Transform": "transform", "load": "loading", "source": "sources.files"},
 }
-__all__ = list(_HOMES)
+__all__ = ["stats", "Stats", "quantiles", "fit", "Transform", "load", "source", "image", "jit"]
+__all__ += ["standardize", "center", "rescale", "unit_norm", "whiten"]
 # A pickle names a function by its module, as in a saved FunctionTransformer(fn.standardize).
 sys.modules["fastnorm.oneshot"] = sys.modules["fastnorm.ranks"] = sys.modules[__name__]
 
 if TYPE_CHECKING:
-    from fastnorm import fit as fit
-    from fastnorm import image as image
-    from fastnorm import jit as jit
-    from fastnorm.functions import center as center
-    from fastnorm.functions import rescale as rescale
-    from fastnorm.functions import standardize as standardize
-    from fastnorm.functions import unit_norm as unit_norm
-    from fastnorm.functions import whiten as whiten
-    from fastnorm.loading import load as load
-    from fastnorm.sources.files import source as source
-    from fastnorm.statistics import Stats as Stats
-    from fastnorm.statistics import stats as stats
-    from fastnorm.statistics.quantiles import quantiles as quantiles
-    from fastnorm.transform import Transform as Transform
+    from fastnorm import fit, image, jit
+    from fastnorm.functions import center, rescale, standardize, unit_norm, whiten
+    from fastnorm.loading import load
+    from fastnorm.sources.files import source
+    from fastnorm.statistics import Stats, stats
+    from fastnorm.statistics.quantiles import quantiles
+    from fastnorm.transform import Transform
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,30 +10,23 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnorm.arrays.containers import Data
-from fastnorm.core.arguments import increasing, interval, non_negative, numbers, probabilities
-from fastnorm.core.schema import AxisLike
-from fastnorm.formulas import rules
-from fastnorm.formulas.moments import variance_of
-from fastnorm.scaling import Scaling
-from fastnorm.scaling.fitting import training, training_quantiles
+from fastnorm.core import arguments, schema
+from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats
+from fastnorm.formulas import moments, rules
+from fastnorm.scaling import Scaling, from_parameters, from_rule
+from fastnorm.statistics.quantiles import summary_and_quantiles
+from fastnorm.statistics.training import Training, checked_training, training
 from fastnorm.whitening.fitting import whiten
 
-__all__ = [
-    "atan",
-    "fuzzy",
-    "half_normal",
-    "log",
-    "max_ratio",
-    "maxabs",
-    "mean_range",
-    "minmax",
-    "piecewise",
-    "robust",
-    "standard",
-    "whiten",
-]
-Columns = Sequence[str] | None
+__all__ = ["standard", "minmax", "maxabs", "max_ratio", "mean_range", "robust"]
+__all__ += ["log", "atan", "fuzzy", "half_normal", "piecewise", "whiten"]
+
+
+def _with_quantiles(
+    method: str, data: Data, axis: AxisLike, columns: ColumnNames, q: Floats
+) -> tuple[Training, Floats]:
+    summary, values = summary_and_quantiles(data, q, schema.as_axes(axis), columns)
+    return checked_training(method, summary), values
 
 
 def standard(
@@ -44,7 +37,7 @@ def standard(
     scale: bool = True,
     ddof: float = 0,
     importance: ArrayLike | None = None,
-    columns: Columns = None,
+    columns: ColumnNames = None,
 ) -> Scaling:
     """The z-score, (x - mean) / std, with either step optional.
 
@@ -53,19 +46,20 @@ def standard(
     >>> standard([1.0, 3.0])([1.0, 2.0, 5.0])
     array([-1.,  0.,  3.])
     """
-    ddof = non_negative(ddof, "ddof")
+    arguments.check_flags(center=center, scale=scale)
+    ddof = arguments.non_negative(ddof, "ddof")
     if importance is not None and not scale:
         raise ValueError("importance sets each feature's deviation, so it needs scale=True")
     train = training("standard", data, axis, columns)
     if scale and ddof:
         train.finite().refuse_too_few(ddof, among=train.moments.low < train.moments.high)
-    plain = train.scaling(rules.z_score, (ddof, bool(center), bool(scale)))
+    plain = from_rule(train, rules.z_score, (ddof, center, scale))
     if importance is None:
         return plain
     wanted = train.per_feature(importance, "importance")
     train.refuse(~(wanted > 0) | np.isinf(wanted), "needs a positive importance, not {:g}", wanted)
     with np.errstate(all="ignore"):
-        return train.transform(plain.center.ravel(), plain.scale.ravel() / wanted)
+        return from_parameters(train, plain.center.ravel(), plain.scale.ravel() / wanted)
 
 
 def minmax(
@@ -74,7 +68,7 @@ def minmax(
     *,
     to: Sequence[float] = (0, 1),
     clip: bool = False,
-    columns: Columns = None,
+    columns: ColumnNames = None,
 ) -> Scaling:
     """Send each feature's minimum and maximum exactly to the ends of `to`.
 
@@ -83,24 +77,26 @@ def minmax(
     >>> minmax([10.0, 30.0], to=(-1, 1))([10.0, 25.0, 40.0])
     array([-1. ,  0.5,  2. ])
     """
-    ends = interval(to, "to")
+    ends = arguments.interval(to, "to")
+    arguments.check_flags(clip=clip)
     family = "clipped_interval" if clip else "interval"
-    return training("minmax", data, axis, columns).scaling(rules.minmax, (), family, ends)
+    return from_rule(training("minmax", data, axis, columns), rules.minmax, (), family, ends)
 
 
 def maxabs(
-    data: Data, axis: AxisLike = 0, *, clip: bool = False, columns: Columns = None
+    data: Data, axis: AxisLike = 0, *, clip: bool = False, columns: ColumnNames = None
 ) -> Scaling:
     """x / max(abs(x)), which keeps zeros and signs. `clip` holds new values from -1 to 1.
 
     >>> maxabs([-4.0, 2.0])([-4.0, 1.0])
     array([-1.  ,  0.25])
     """
+    arguments.check_flags(clip=clip)
     family = "clipped_ratio" if clip else "ratio"
-    return training("maxabs", data, axis, columns).scaling(rules.maxabs, (), family)
+    return from_rule(training("maxabs", data, axis, columns), rules.maxabs, (), family)
 
 
-def max_ratio(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
+def max_ratio(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
     """x / max(x). A feature whose maximum is not positive is refused.
 
     >>> max_ratio([-8.0, 4.0])([-8.0, 1.0])
@@ -108,19 +104,18 @@ def max_ratio(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Sca
     """
     train = training("max_ratio", data, axis, columns)
     m = train.finite().moments
-    train.refuse(
-        (m.weight > 0) & (m.high <= 0), "has the maximum {:g}, which is not positive", m.high
-    )
-    return train.transform(0, m.high, "ratio")
+    reason = "has the maximum {:g}, which is not positive"
+    train.refuse((m.weight > 0) & (m.high <= 0), reason, m.high)
+    return from_parameters(train, 0, m.high, "ratio")
 
 
-def mean_range(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
+def mean_range(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
     """(x - mean) / (max - min).
 
     >>> mean_range([0.0, 1.0, 5.0])([2.0, 3.0])
     array([0. , 0.2])
     """
-    return training("mean_range", data, axis, columns).scaling(rules.mean_range)
+    return from_rule(training("mean_range", data, axis, columns), rules.mean_range)
 
 
 def robust(
@@ -130,7 +125,7 @@ def robust(
     q: Sequence[float] = (0.25, 0.75),
     center: bool = True,
     scale: bool = True,
-    columns: Columns = None,
+    columns: ColumnNames = None,
 ) -> Scaling:
     """(x - median) / (the range between the quantiles `q`), all exact.
 
@@ -139,13 +134,15 @@ def robust(
     >>> robust([1.0, 2.0, 3.0, 4.0, 1000.0])([3.0, 4.0])
     array([0. , 0.5])
     """
-    levels = probabilities([*interval(q, "q"), 0.5], "q")
-    train, (low, high, median) = training_quantiles("robust", data, axis, columns, levels)
+    arguments.check_flags(center=center, scale=scale)
+    levels = arguments.probabilities([*arguments.interval(q, "q"), 0.5], "q")
+    train, (low, high, median) = _with_quantiles("robust", data, axis, columns, levels)
     with np.errstate(all="ignore"):
-        return train.transform(median if center else 0, rules.extent(low, high) if scale else 1)
+        divisor = rules.extent(low, high) if scale else 1
+        return from_parameters(train, median if center else 0, divisor)
 
 
-def log(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
+def log(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
     """log10(x) / log10(max). Training values must be at least 1, and later ones positive.
 
     >>> log([1.0, 100.0])([0.1, 10.0]).round(12)
@@ -154,31 +151,33 @@ def log(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
     train = training("log", data, axis, columns)
     m = train.finite().moments
     train.refuse(m.low < 1, "has the value {:g}, which is under 1", m.low)
-    return train.transform(0, np.log10(np.where(rules.is_constant(1, m.high), 10, m.high)), "log")
+    divisor = np.log10(np.where(rules.is_constant(1, m.high), 10, m.high))
+    return from_parameters(train, 0, divisor, "log")
 
 
 def atan(
-    data: Data, axis: AxisLike = 0, *, standardize: bool = False, columns: Columns = None
+    data: Data, axis: AxisLike = 0, *, standardize: bool = False, columns: ColumnNames = None
 ) -> Scaling:
     """(2 / pi) * atan(x), or the same of the z-score: any value goes between -1 and 1.
 
     >>> atan([0.0])([-1.0, 0.0, np.inf])
     array([-0.5,  0. ,  1. ])
     """
-    options = 0, bool(standardize), bool(standardize)
-    return training("atan", data, axis, columns).scaling(rules.z_score, options, "atan")
+    arguments.check_flags(standardize=standardize)
+    options = 0, standardize, standardize
+    return from_rule(training("atan", data, axis, columns), rules.z_score, options, "atan")
 
 
-def fuzzy(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
+def fuzzy(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
     """Half a sine wave from 0 at the minimum to 1 at the maximum, and flat beyond them.
 
     >>> fuzzy([0.0, 6.0])([-1.0, 2.0, 3.0, 9.0]).round(12)
     array([0.  , 0.25, 0.5 , 1.  ])
     """
-    return training("fuzzy", data, axis, columns).scaling(rules.minmax, (), "fuzzy")
+    return from_rule(training("fuzzy", data, axis, columns), rules.minmax, (), "fuzzy")
 
 
-def half_normal(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> Scaling:
+def half_normal(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
     """0 up to the minimum, then 1 - exp(-(x - min)**2 / (2 * m)), m being that square's mean.
 
     >>> half_normal([0.0, 2.0])([-1.0, 2.0]).round(4)
@@ -187,9 +186,9 @@ def half_normal(data: Data, axis: AxisLike = 0, *, columns: Columns = None) -> S
     train = training("half_normal", data, axis, columns)
     m = train.moments
     with np.errstate(all="ignore"):
-        spread = np.hypot(np.sqrt(variance_of(m, 0)), (m.mean - m.low) + m.residue)
+        spread = np.hypot(np.sqrt(moments.variance_of(m, 0)), (m.mean - m.low) + m.residue)
         divisor = np.where(rules.is_constant(m.low, m.high), 1, spread)
-        return train.transform(m.low, divisor, "half_normal")
+        return from_parameters(train, m.low, divisor, "half_normal")
 
 
 def piecewise(
@@ -199,7 +198,7 @@ def piecewise(
     q: Sequence[float] = (0, 0.25, 0.75, 1),
     at: ArrayLike | None = None,
     to: Sequence[float] | None = None,
-    columns: Columns = None,
+    columns: ColumnNames = None,
 ) -> Scaling:
     """A polyline from the quantiles `q`, or the values `at`, to `to`; flat beyond its ends.
 
@@ -209,15 +208,15 @@ def piecewise(
     >>> piecewise([0.0], at=[0, 10, 100], to=[0, 0.5, 1])([5.0, 55.0, 500.0]).round(12)
     array([0.25, 0.75, 1.  ])
     """
-    levels = probabilities(increasing(q, "q"), "q")
-    targets = levels if to is None else increasing(to, "to")
-    given = levels if at is None else np.atleast_1d(numbers(at, "at"))
+    levels = arguments.probabilities(arguments.increasing(q, "q"), "q")
+    targets = levels if to is None else arguments.increasing(to, "to")
+    given = levels if at is None else np.atleast_1d(arguments.numbers(at, "at"))
     if len(given) != len(targets):
         raise ValueError(
             f"there are {len(given)} knots, so to needs as many values, not {len(targets)}"
         )
     if at is None:
-        train, knots = training_quantiles("piecewise", data, axis, columns, levels)
+        train, knots = _with_quantiles("piecewise", data, axis, columns, levels)
     else:
         train = training("piecewise", data, axis, columns)
         knots = np.array([train.per_feature(knot, "each knot in at") for knot in given])
@@ -225,4 +224,4 @@ def piecewise(
             raise ValueError("at must be finite and must not decrease")
     with np.errstate(all="ignore"):
         train.finite().refuse_spread(knots[-1] - knots[0] == np.inf)
-    return Scaling("piecewise", train.pattern, "polyline", knots, tuple(targets.tolist()))
+    return Scaling("piecewise", train.schema, "polyline", knots, tuple(targets.tolist()))

@@ -23,20 +23,8 @@ from fastnorm.formulas import curves, moments, rules
 from fastnorm.formulas.moments import Moments
 from fastnorm.formulas.ops import INF, NAN, formula, sqrt
 
-__all__ = [
-    "Moments",
-    "center_row",
-    "empty",
-    "mean",
-    "merge",
-    "rescale_row",
-    "row_moments",
-    "standardize_row",
-    "std",
-    "unit_norm_row",
-    "update",
-    "var",
-]
+__all__ = ["Moments", "empty", "update", "merge", "mean", "var", "std"]
+__all__ += ["row_moments", "standardize_row", "center_row", "rescale_row", "unit_norm_row"]
 
 _compiled = njit(error_model="numpy", fastmath=False)
 

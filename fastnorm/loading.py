@@ -1,17 +1,15 @@
 """Reading back what `save` wrote."""
 
-from fastnorm.core import archive as storage
-from fastnorm.core.files import PathLike
+from typing import Any
+
+from fastnorm.core import archive
+from fastnorm.core.types import PathLike
 from fastnorm.scaling import Scaling
 from fastnorm.statistics import Stats
 from fastnorm.transform import Transform
 from fastnorm.whitening import Whitening
 
-_KINDS: dict[str, type[Stats | Scaling | Whitening]] = {
-    "stats": Stats,
-    "transform": Scaling,
-    "whitening": Whitening,
-}
+_KINDS: dict[str, Any] = {"stats": Stats, "transform": Scaling, "whitening": Whitening}
 
 
 def load(path: PathLike) -> Stats | Transform:
@@ -20,8 +18,8 @@ def load(path: PathLike) -> Stats | Transform:
     A damaged, foreign, inconsistent or newer file raises a ValueError that says which.
     """
     try:
-        members = storage.read(path)
-        kind = storage.Saved(members).text("kind")
+        members = archive.read(path)
+        kind = archive.Saved(members).text("kind")
         if kind not in _KINDS:
             raise ValueError(f"its kind {kind!r} is unknown; a newer fastnorm may read it")
         loaded = object.__new__(_KINDS[kind])

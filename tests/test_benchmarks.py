@@ -2,26 +2,39 @@
 
 import argparse
 
+import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import report, sweep
-from benchmarks.job import FULL_SIZE, OURS, Job, Table
-from benchmarks.jobs import JOBS
+from benchmarks.job import FULL_SIZE, OURS, Job, Table, close_to
+from benchmarks.jobs import JOBS, cuda, files
 from benchmarks.timing import Result, measure
 
-ROWS = [(job, source) for job in JOBS.values() for source in job.inputs]
+CHECKED = [*JOBS.values(), *(job for job in files.JOBS if job.check)]
+ROWS = [(job, source) for job in CHECKED for source in job.inputs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("job", "source"), ROWS, ids=[f"{j.name}: {s}" for j, s in ROWS])
-def test_job_agrees_with_a_peer(benchmark, job, source):
+def test_job_gives_the_right_answer(benchmark, job, source):
     data = source.make(2**16 if benchmark.disabled else FULL_SIZE)
     benchmark.group = job.name
     call = job.ours(data)
     call()
     ours = benchmark(call)
-    peers = [peer for name, peer in job.peers.items() if name in ("NumPy", "scikit-learn")]
-    assert job.agree(ours, peers[0](data)()) if peers else ours is not None
+    if job.check:
+        job.check(data, ours)
+    else:
+        peer = next(peer for name, peer in job.peers.items() if name in ("NumPy", "scikit-learn"))
+        assert job.agree(ours, peer(data)())
+
+
+def test_an_answer_is_checked_even_with_no_peer():
+    assert all(job.peers or job.check for job in [*JOBS.values(), *files.JOBS, *cuda.JOBS])
+    job = Job("Maximum", (Table(2),), lambda x: x.min, {}, check=close_to(np.max))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        measure(job, job.inputs[0], 1000, 1)
 
 
 def test_report_names_wrong_and_missing_peers_and_shows_losses(tmp_path):
@@ -53,6 +66,7 @@ def test_each_table_can_be_chosen(choice):
 SWEPT = list(sweep.jobs(seed=0, count=len(sweep.OPERATIONS), largest=2**14))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("job", SWEPT, ids=lambda job: job.name)
 def test_the_sweep_compares_like_with_like(job):

@@ -16,7 +16,11 @@ SOURCES = sorted((ROOT / "fastnorm").rglob("*.py"))
 
 
 def containing(text, paths):
-    return [pytest.param(path, id=path.name) for path in paths if text in path.read_text("utf-8")]
+    return [
+        pytest.param(path, id=path.relative_to(ROOT).as_posix())
+        for path in paths
+        if text in path.read_text("utf-8")
+    ]
 
 
 @pytest.mark.parametrize("page", containing("```python", PAGES))
@@ -35,6 +39,7 @@ def test_docstrings(source):
     assert not result.failed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
 def test_example(script, tmp_path):
     """Each checks its own result, or draws a picture."""

@@ -8,7 +8,6 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
-from fastnorm import cli
 from tests import awkward
 
 X = awkward.values((6, 3), "f8")
@@ -121,10 +120,3 @@ def test_errors_name_the_cause(call, error, message):
 def test_interleaved_out_is_not_an_overlap():
     both = np.stack([X, X], axis=-1)
     assert_array_equal(scale(both[..., 0], out=both[..., 1]), scale(X))
-
-
-def test_demo(capsys):
-    cli.main(["demo"])
-    before, after = (line.split() for line in capsys.readouterr().out.split("\n") if "(Pa)" in line)
-    assert [float(value) for value in before[2:4]] == pytest.approx([101_325, 9], rel=0.01)
-    assert [float(value) for value in after[2:4]] == pytest.approx([0, 1], abs=0.01)

@@ -110,6 +110,13 @@ def just_decode(folder):
     return lambda: list(pool.map(decode, sorted(folder.iterdir())))
 
 
+def check_folder(folder, s):
+    from PIL import Image
+
+    means = [np.mean(Image.open(path), axis=(0, 1)) for path in folder.iterdir()]
+    np.testing.assert_allclose(s.mean(), np.mean(means, axis=0))
+
+
 JOBS = [
     Job(
         "Statistics of a cached .npy",
@@ -128,6 +135,7 @@ JOBS = [
         {},
         just_decode,
         slack=1.2,
+        check=check_folder,
     ),
 ]
 

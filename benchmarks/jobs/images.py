@@ -10,7 +10,8 @@ import numba
 import numpy as np
 
 import fastnorm as fn
-from benchmarks.job import FULL_SIZE, Job
+from benchmarks.job import FULL_SIZE, Job, close_to
+from fastnorm.image.geometry import View
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 VGG_MEAN = 123.68, 116.78, 103.94
@@ -110,8 +111,37 @@ def tensorflow_inception(x):
     return lambda: next(iter(batches))  # a lasting iterator would work ahead, between timings
 
 
-def ours(name, **options):
-    return lambda x: partial(fn.image.preset(name, **options), x)
+def _taps(span, antialias):
+    """One axis of a crop, a resize and another crop, as a matrix on the first crop."""
+    step, at = span.length / span.resized, span.offset + np.arange(span.size)[:, None]
+    centres = (at + 0.5) * step - 0.5 if antialias else np.minimum(at * step, span.length - 1)
+    distances = abs(np.arange(span.length) - centres) / (max(step, 1) if antialias else 1)
+    weights = np.maximum(1 - distances, 0)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def naive_recipe(recipe, x):
+    """The first image of a batch, with the draws of seed 0."""
+    rng, view, norm = np.random.default_rng(0), View.whole(*x.shape[1:3]), recipe.normalization
+    for step in recipe.geometry:
+        view = step(view, rng)
+    crop = x[0][tuple(slice(span.start, span.start + span.length) for span in view[:2])] / 255
+    down, across = (_taps(span, view.antialias) for span in view[:2])
+    image = (down @ crop.transpose(2, 0, 1) @ across.T)[..., :: -1 if view.flip else 1]
+    if recipe.color:
+        brightness, saturation = recipe.color.draw(rng)
+        value, chroma = image.max(0) + brightness, np.ptp(image, axis=0) + 1e-300
+        factor = np.minimum(value / chroma, saturation)
+        image = (value - (image.max(0) - image) * factor).clip(0, 1)
+    image = (image.transpose(1, 2, 0) * norm.white - norm.mean) / norm.std
+    return image.transpose(2, 0, 1) if recipe.to_layout == "chw" else image
+
+
+def recipe_job(title, recipe, peers, **options):
+    def check(x, result):
+        close_to(partial(naive_recipe, recipe))(x, result[0])
+
+    return Job(title, (PHOTO,), lambda x: partial(recipe, x, 0), peers, check=check, **options)
 
 
 def loose_mean(result):
@@ -130,19 +160,18 @@ NORMALIZE = Job(
         "torchvision": _torchvision,
     },
     speedup=3,
+    check=close_to(lambda x: np.moveaxis((x / np.float32(255) - MEAN) / STD, -1, 1)),
 )
-VGG = Job(
+VGG = recipe_job(
     "VGG evaluation",
-    (PHOTO,),
-    ours("vgg"),
+    fn.image.preset("vgg"),
     {"OpenCV": opencv_vgg},
     speedup=2.5,
     answer=lambda result: np.divide(result, 3000),  # within three grey levels
 )
-ANTIALIASED = Job(
+ANTIALIASED = recipe_job(
     "Antialiased evaluation",
-    (PHOTO,),
-    ours("torchvision", to_layout="chw"),
+    fn.image.preset("torchvision", to_layout="chw"),
     {"torchvision": lambda x: _torchvision(x, ("Resize", 256), ("CenterCrop", 224))},
     speedup=3,
     tolerance=0.02,
@@ -154,14 +183,14 @@ JOBS = [
         our_channel_stats,
         {"OpenCV": opencv_channel_stats},
         speedup=1,
+        check=close_to(lambda x: [f(x, (0, 1, 2), np.float64) for f in (np.mean, np.std)]),
     ),
     NORMALIZE,
     VGG,
     ANTIALIASED,
-    Job(
+    recipe_job(
         "Inception training",
-        (PHOTO,),
-        ours("inception_v3", train=True),
+        fn.image.preset("inception_v3", train=True),
         {"tf.data": tensorflow_inception},
         speedup=4,
         answer=loose_mean,

@@ -6,7 +6,7 @@ import numpy as np
 
 import fastnorm as fn
 from benchmarks import limits
-from benchmarks.job import Job, Table
+from benchmarks.job import Job, Table, close_to
 
 TABLES = (
     *(Table(columns) for columns in (1, 4, 64, 4096, 100_000)),
@@ -107,6 +107,17 @@ def our_row_update(x):
     return lambda: s.update(row)
 
 
+def z_scores(x, axis=0):
+    mean, std = (f(x, axis, np.float64, keepdims=True) for f in (np.mean, np.std))
+    return (x - mean) / std
+
+
+def check_updates(x, s):
+    repeats = s.count()[0] - len(x)
+    assert repeats > 0
+    np.testing.assert_allclose(s.mean(), (x.sum(0) + repeats * x[0]) / s.count())
+
+
 SCALERS = {"NumPy": numpy_scale, "PyTorch": torch_scale}
 JOBS = [
     Job(
@@ -142,8 +153,25 @@ JOBS = [
         {"PyTorch": torch_standardize_rows},
         limits.copy,
         speedup=2,
+        check=close_to(partial(z_scores, axis=1)),
     ),
     # For one row the yardstick is NumPy's bare (x - mean) / std.
-    Job("Scale one row", (OneRow(),), our_row, {}, numpy_row, slack=2),
-    Job("Update with one row", (OneRow(),), our_row_update, {}, numpy_row, slack=5),
+    Job(
+        "Scale one row",
+        (OneRow(),),
+        our_row,
+        {},
+        numpy_row,
+        slack=2,
+        check=close_to(lambda x: z_scores(x)[:1]),
+    ),
+    Job(
+        "Update with one row",
+        (OneRow(),),
+        our_row_update,
+        {},
+        numpy_row,
+        slack=5,
+        check=check_updates,
+    ),
 ]

@@ -7,16 +7,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import DType
-from fastnorm.core.layout import Ints, Slab, dense_strides, slab_along
+from fastnorm.core.slabs import dense_strides, slab_along
+from fastnorm.core.types import DType, Ints, Slab
 
-SLAB_CELLS = 2**19
+SLAB_ELEMENTS = 2**19
 _LONG = 2**15  # rows; reading such a column where it lies beats gathering it with others
 _FEWEST_ROWS = 2**10  # in a slab, since cutting each column has a cost of its own
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnMatrix:
     read: Callable[[slice, slice], NDArray[Any]]  # some rows of some columns
     shape: Ints
     dtype: DType  # a float type that holds them all
@@ -44,8 +44,8 @@ class Columns:
         """Groups of whole rows, if `across` is 0, or of whole columns."""
         rows, columns = self.shape
         if across == 0:
-            step = max(SLAB_CELLS // columns, _FEWEST_ROWS)
+            step = max(SLAB_ELEMENTS // columns, _FEWEST_ROWS)
         else:
-            step = 1 if rows >= _LONG else SLAB_CELLS // rows
+            step = 1 if rows >= _LONG else SLAB_ELEMENTS // rows
         for start in range(0, self.shape[across], step):
             yield slab_along([slice(start, start + step)], [across], 2)

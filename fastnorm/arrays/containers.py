@@ -5,16 +5,13 @@ No library is imported here. Whoever passes one of its arrays has imported it al
 
 import os
 import sys
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastnorm.arrays.device import DeviceArray, from_interface
-from fastnorm.core.dtypes import BFLOAT16, DType, dtype_name
-from fastnorm.core.layout import Ints
-
-Data: TypeAlias = Any  # whatever the user passed
-Array: TypeAlias = Any  # its memory: a NumPy array or a DeviceArray
+from fastnorm.core.dtypes import BFLOAT16, dtype_name
+from fastnorm.core.types import Array, Data, DType, Ints
 
 
 def is_instance(data: Data, module: str, name: str) -> bool:
@@ -27,8 +24,8 @@ def torch_dtype(dtype: Any) -> DType | None:
     return BFLOAT16 if name == "bfloat16" else np.dtype(name) if name in np.sctypeDict else None
 
 
-class Blank(NamedTuple):
-    """An array to be made, as `np.empty_like` is told it."""
+class ArraySpec(NamedTuple):
+    """An array that is yet to be made, in the terms of `np.empty_like`."""
 
     dtype: DType
     shape: Ints
@@ -39,10 +36,27 @@ class Blank(NamedTuple):
         return library.empty_like(x, self.dtype, order=self.order, shape=shape)
 
 
+def refuse_masked_items(data: Data, argument: str) -> None:
+    """NumPy would join a list of masked arrays without their masks."""
+    if not isinstance(data, list | tuple) or "numpy.ma" not in sys.modules:
+        return
+    nested = list, tuple, np.ma.MaskedArray
+    while any(issubclass(kind, nested) for kind in set(map(type, data))):
+        if any(np.ma.is_masked(item) for item in data if isinstance(item, np.ma.MaskedArray)):
+            raise ValueError(
+                f"{argument} is a list of masked arrays, whose masks would be lost; "
+                "join them with np.ma.stack"
+            )
+        data = [each for item in data if isinstance(item, list | tuple) for each in item]
+
+
 class Container:
     """NumPy arrays, and anything that NumPy can turn into one."""
 
     def view(self, data: Data, argument: str) -> Array:
+        if type(data) is np.ndarray and data.ndim:
+            return data
+        refuse_masked_items(data, argument)
         try:
             values = np.asarray(data)
         except ValueError as error:
@@ -57,9 +71,9 @@ class Container:
     def mask(self, data: Data) -> Array | None:
         return None
 
-    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, spec: ArraySpec, engine: Any) -> Data:
         """A new array in the same place as `x`, which is the view of `data`."""
-        return blank.like(engine, x)
+        return spec.like(engine, x)
 
     def before_writing(self, out: Data, mask: Array | None) -> None:
         """Make `out` ready for a result that has this mask."""
@@ -69,8 +83,8 @@ class Masked(Container):
     def mask(self, data: Data) -> Array | None:
         return None if data.mask is np.ma.nomask else data.mask
 
-    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
-        return np.ma.MaskedArray(blank.like(np, x), hard_mask=data.hardmask)
+    def empty_like(self, data: Data, x: Array, spec: ArraySpec, engine: Any) -> Data:
+        return np.ma.MaskedArray(spec.like(np, x), hard_mask=data.hardmask)
 
     def before_writing(self, out: Data, mask: Array | None) -> None:
         if out.mask is not np.ma.nomask:
@@ -95,19 +109,18 @@ class Tensor(Container):
             strides = tuple(stride * dtype.itemsize for stride in data.stride())
             device = data.device.index
             stream = torch.cuda.current_stream(device).cuda_stream
-            return DeviceArray(
-                data.data_ptr(), tuple(data.shape), strides, dtype, device, stream, data
-            )
+            place = device, stream, data
+            return DeviceArray(data.data_ptr(), tuple(data.shape), strides, dtype, *place)
         if data.device.type != "cpu":
             raise TypeError(f"{argument} is on {data.device}; move it to the CPU or to CUDA")
         return data.view(torch.int16).numpy().view(dtype) if dtype == BFLOAT16 else data.numpy()
 
-    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, spec: ArraySpec, engine: Any) -> Data:
         torch = sys.modules["torch"]
-        kind = getattr(torch, dtype_name(blank.dtype))
-        if blank.shape == x.shape and blank.order == "K":
+        kind = getattr(torch, dtype_name(spec.dtype))
+        if spec.shape == x.shape and spec.order == "K":
             return torch.empty_like(data, dtype=kind)
-        return data.new_empty(blank.shape, dtype=kind)
+        return data.new_empty(spec.shape, dtype=kind)
 
     def before_writing(self, out: Data, mask: Array | None) -> None:
         # Autograd may have saved this tensor for a backward pass, and must learn that it changed.
@@ -128,24 +141,21 @@ class CuPy(CudaInterface):
         place = data.device.id, stream, data
         return DeviceArray(data.data.ptr, data.shape, data.strides, data.dtype, *place)
 
-    def empty_like(self, data: Data, x: Array, blank: Blank, engine: Any) -> Data:
+    def empty_like(self, data: Data, x: Array, spec: ArraySpec, engine: Any) -> Data:
         with data.device:
-            return blank.like(sys.modules["cupy"], data)
+            return spec.like(sys.modules["cupy"], data)
 
 
 PLAIN, MASKED, TENSOR = Container(), Masked(), Tensor()
-_BY_CLASS = (
-    ("numpy.ma", "MaskedArray", MASKED),
-    ("torch", "Tensor", TENSOR),
-    ("cupy", "ndarray", CuPy()),
-)
+_CLASSES = ("numpy.ma", "MaskedArray"), ("torch", "Tensor"), ("cupy", "ndarray")
+_BY_CLASS = tuple(zip(_CLASSES, (MASKED, TENSOR, CuPy()), strict=True))
 _CUDA_INTERFACE = CudaInterface()
 
 
 def container_of(data: Data) -> Container:
     if type(data) is np.ndarray:
         return PLAIN
-    for module, name, container in _BY_CLASS:
+    for (module, name), container in _BY_CLASS:
         if is_instance(data, module, name):
             return container
     return _CUDA_INTERFACE if hasattr(data, "__cuda_array_interface__") else PLAIN

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import DType
-from fastnorm.core.layout import Ints, Slab, dense_strides
+from fastnorm.core.slabs import dense_strides
+from fastnorm.core.types import DType, Ints, Slab
 
 
 class DeviceArray(NamedTuple):
@@ -25,15 +25,14 @@ class DeviceArray(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def phantom(self) -> NDArray[Any]:
+    def address_view(self) -> NDArray[Any]:
         """A host array at the same addresses, for NumPy's overlap test. Reading it would crash."""
-        interface = {
-            "version": 3,
-            "data": (self.address, True),
+        layout = {
             "shape": self.shape,
             "strides": self.strides,
             "typestr": f"|V{self.dtype.itemsize}",
         }
+        interface = {"version": 3, "data": (self.address, True), **layout}
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
@@ -55,4 +54,9 @@ def part_of(array: Any, slab: Slab) -> Any:
         return array[slab]
     ranges = [range(size)[cut] for size, cut in zip(array.shape, slab, strict=False)]
     offset = sum(each.start * stride for each, stride in zip(ranges, array.strides, strict=True))
-    return array._replace(address=array.address + offset, shape=tuple(map(len, ranges)))
+    return restrided(array, tuple(map(len, ranges)), array.strides, offset)
+
+
+def restrided(x: DeviceArray, shape: Ints, strides: Ints, offset: int = 0) -> DeviceArray:
+    """Another view of the same memory."""
+    return x._replace(address=x.address + offset, shape=shape, strides=strides)

@@ -13,18 +13,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.arrays.columns import SLAB_CELLS, Columns
-from fastnorm.arrays.containers import Array, Data, is_instance
-from fastnorm.core.dtypes import FLOAT64, DType, check_readable, result_dtype
+from fastnorm.arrays.columns import SLAB_ELEMENTS, ColumnMatrix
+from fastnorm.arrays.containers import is_instance
+from fastnorm.core.dtypes import FLOAT64, check_readable, result_dtype
+from fastnorm.core.types import Array, ColumnNames, Data, DType, Names
 
 _TEXT: DType = np.dtype(object)  # stands for every type that is no number
 
 
-def column_names(columns: Sequence[str]) -> tuple[str, ...]:
+def column_names(columns: ColumnNames) -> Names:
+    if columns is None:
+        return None
     names = (columns,) if isinstance(columns, str) else tuple(map(str, columns))
     if not names or len(set(names)) < len(names):
         raise ValueError(f"columns must name one or more columns, each once, not {list(names)}")
     return names
+
+
+def find_columns(headings: Sequence[str], wanted: Sequence[str], table: str) -> list[int]:
+    """Where each wanted name stands among the headings. `table` is what a message calls them."""
+    counts, places = collections.Counter(headings), {name: i for i, name in enumerate(headings)}
+    for name in wanted:
+        if counts[name] != 1:
+            found = counts[name] or "no"
+            raise ValueError(f"{table} has {found} columns named {name!r}, among {list(headings)}")
+    return [places[name] for name in wanted]
 
 
 def result_columns(
@@ -37,11 +50,8 @@ def result_columns(
     results, replaced = {name: i for i, name in enumerate(names)}, set(used)
     if clash := results.keys() & set(headings) - replaced:
         raise ValueError(f"the result's column {min(clash)!r} would replace another of that name")
-    kept = [
-        (i, results.get(name))
-        for i, name in enumerate(headings)
-        if name in results or name not in replaced
-    ]
+    gone = replaced - results.keys()
+    kept = [(i, results.get(name)) for i, name in enumerate(headings) if name not in gone]
     return [*kept, *((None, i) for name, i in results.items() if name not in replaced)]
 
 
@@ -49,58 +59,43 @@ class Frame(abc.ABC):
     """A library's frame. Columns are known by their places, since labels can be anything."""
 
     def __init__(self, native: Any) -> None:
-        self.native = native
+        self.native, self.headings = native, tuple(map(str, self._labels(native)))
+        self.kinds = list(native.dtypes)  # the library's type for each column
+        self.distinct = {kind: self._dtype(kind) for kind in set(self.kinds)}
+        self.dtypes = [self.distinct[kind] for kind in self.kinds]  # and NumPy's
 
-    @functools.cached_property
-    def headings(self) -> tuple[str, ...]:
-        return tuple(map(str, self._labels()))
-
-    @functools.cached_property
-    def kinds(self) -> list[Any]:
-        """The library's type for each column."""
-        return list(self.native.dtypes)
-
-    @functools.cached_property
-    def dtypes(self) -> list[DType]:
-        """NumPy's type for each column."""
-        known = {kind: self._dtype(kind) for kind in set(self.kinds)}
-        return [known[kind] for kind in self.kinds]
-
-    def find(self, wanted: Sequence[str] | None) -> list[int]:
+    def find(self, wanted: ColumnNames) -> list[int]:
         """The places of the wanted columns, or of the numeric ones; failing those, of the bools."""
         headings, kinds = self.headings, [dtype.kind for dtype in self.dtypes]
-        places = {name: i for i, name in enumerate(headings)}
         if wanted is None:
             numeric = "b" if set(kinds).isdisjoint("iuf") else "iuf"
             wanted = [name for name, kind in zip(headings, kinds, strict=True) if kind in numeric]
             if not wanted:
                 raise ValueError(f"none of the frame's columns {list(headings)} is numeric")
-        counts = collections.Counter(headings)
-        for name in wanted:
-            if counts[name] != 1:
-                raise ValueError(
-                    f"the frame has {counts[name] or 'no'} columns named {name!r}, "
-                    f"among {list(headings)}"
-                )
-            if kinds[places[name]] not in "biuf":
-                raise TypeError(
-                    f"column {name!r} holds {self.kinds[places[name]]}, not real numbers"
-                )
-        return [places[name] for name in wanted]
+        places = find_columns(headings, wanted, "the frame")
+        for i in places:
+            if kinds[i] not in "biuf":
+                raise TypeError(f"column {headings[i]!r} holds {self.kinds[i]}, not real numbers")
+        return places
+
+    def exact_range(self, place: int) -> int:
+        """An integer column's maximum less its minimum, with no rounding."""
+        column = getattr(self.native, "iloc", self.native)[:, place]
+        return int(column.max()) - int(column.min()) if column.count() else 0
 
     def values(self, places: Sequence[int]) -> Array:
-        """Those columns, with NaN for gaps: one array if that is cheap, and otherwise `Columns`."""
+        """Those columns, with NaN for gaps: one array if that is cheap, else a ColumnMatrix."""
         dtypes = {self.dtypes[i] for i in places}
         for dtype in dtypes:
             check_readable(dtype, "the frame")
         everything = list(places) == list(range(len(self.dtypes)))
         part = self if everything else type(self)(self._take(places))
         common = np.result_type(*map(result_dtype, dtypes))
-        matrix = Columns(functools.partial(part._read, common), part.native.shape, common)
-        return matrix.whole() if matrix.size <= SLAB_CELLS or part._is_one_block() else matrix
+        matrix = ColumnMatrix(functools.partial(part.read, common), part.native.shape, common)
+        return matrix.whole() if matrix.size <= SLAB_ELEMENTS or part.is_one_block() else matrix
 
     @abc.abstractmethod
-    def _labels(self) -> list[Any]: ...
+    def _labels(self, native: Any) -> list[Any]: ...
 
     @abc.abstractmethod
     def _dtype(self, kind: Any) -> DType: ...
@@ -109,10 +104,10 @@ class Frame(abc.ABC):
     def _take(self, places: Sequence[int]) -> Any: ...
 
     @abc.abstractmethod
-    def _is_one_block(self) -> bool: ...
+    def is_one_block(self) -> bool: ...
 
     @abc.abstractmethod
-    def _read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
+    def read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
         """A view where there can be one, and otherwise a copy in the type `common`."""
 
     @abc.abstractmethod
@@ -121,8 +116,8 @@ class Frame(abc.ABC):
 
 
 class PandasFrame(Frame):
-    def _labels(self) -> list[Any]:
-        return self.native.columns.tolist()
+    def _labels(self, native: Any) -> list[Any]:
+        return native.columns.tolist()
 
     def _dtype(self, kind: Any) -> DType:
         if kind.kind not in "biuf":
@@ -134,21 +129,21 @@ class PandasFrame(Frame):
         columns = {i: self.native.iloc[:, i] for i in places}
         return sys.modules["pandas"].DataFrame(columns, copy=False)
 
-    def _is_one_block(self) -> bool:
+    def is_one_block(self) -> bool:
         if not self._is_plain:
             return False
         head = self.native[:1]
         return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
-    @functools.cached_property
+    @property
     def has_numpy_types(self) -> bool:
-        return all(isinstance(kind, np.dtype) for kind in set(self.kinds))
+        return all(isinstance(kind, np.dtype) for kind in self.distinct)
 
-    @functools.cached_property
+    @property
     def _is_plain(self) -> bool:
-        return self.has_numpy_types and len(set(self.kinds)) == 1
+        return self.has_numpy_types and len(self.distinct) == 1
 
-    def _read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
+    def read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
         first, *others = range(len(self.kinds))[columns]
         if not others and isinstance(self.kinds[first], np.dtype):
             return self.native.iloc[:, first].to_numpy()[rows, None]
@@ -170,7 +165,7 @@ class PandasFrame(Frame):
                 values = pandas.arrays.FloatingArray(np.ascontiguousarray(values), values != values)
             return pandas.Series(values, frame.index, copy=False)
 
-        plan, labels = result_columns(self.headings, used, names), self._labels()
+        plan, labels = result_columns(self.headings, used, names), self._labels(frame)
         new = pandas.DataFrame({i: column(*each) for i, each in enumerate(plan)}, copy=False)
         if [place for place, _ in plan] == list(range(len(labels))):
             new.columns = frame.columns
@@ -180,8 +175,10 @@ class PandasFrame(Frame):
 
 
 class PolarsFrame(Frame):
-    def _labels(self) -> list[Any]:
-        return self.native.columns
+    _series: Sequence[Any] = ()
+
+    def _labels(self, native: Any) -> list[Any]:
+        return native.columns
 
     def _dtype(self, kind: Any) -> DType:
         name = str(kind).lower().replace("boolean", "bool")
@@ -192,20 +189,19 @@ class PolarsFrame(Frame):
     def _take(self, places: Sequence[int]) -> Any:
         return self.native[:, list(places)]
 
-    def _is_one_block(self) -> bool:
+    def is_one_block(self) -> bool:
         return False
 
-    def _read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
-        whole = rows.stop is None
-        arrays = [(each if whole else each[rows]).to_numpy() for each in self._columns[columns]]
+    def read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
+        whole, self._series = rows.stop is None, self._series or self._columns()
+        arrays = [(each if whole else each[rows]).to_numpy() for each in self._series[columns]]
         # A lone column is a view, unless its gaps or its cast have widened it.
         alone = len(arrays) == 1 and result_dtype(arrays[0].dtype).itemsize <= common.itemsize
         return arrays[0][:, None] if alone else np.array(arrays, common).T
 
-    @functools.cached_property
     def _columns(self) -> list[Any]:
         """With decimals and other types that NumPy lacks as floats."""
-        exotic = {k for k in set(self.kinds) if str(k).lower() not in np.sctypeDict}
+        exotic = {k for k in self.distinct if str(k).lower() not in np.sctypeDict}
         columns = zip(self.native.get_columns(), self.kinds, strict=True)
         return [c.cast(float) if exotic and kind in exotic else c for c, kind in columns]
 

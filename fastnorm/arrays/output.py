@@ -1,23 +1,24 @@
-"""Users' arrays in, and the same kind of array out, checked before any kernel sees them."""
+"""An array's memory, and an output for its result, both checked before any kernel sees them."""
 
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from fastnorm.arrays import sparse
 from fastnorm.arrays.containers import (
     MASKED,
     PLAIN,
     TENSOR,
-    Array,
-    Blank,
-    Data,
+    ArraySpec,
     container_of,
     is_instance,
     torch_dtype,
 )
 from fastnorm.arrays.device import DeviceArray
-from fastnorm.core.dtypes import BFLOAT16, DType, check_readable, dtype_name, is_float, result_dtype
-from fastnorm.core.layout import Ints
+from fastnorm.core.dtypes import BFLOAT16, check_readable, dtype_name, is_float, result_dtype
+from fastnorm.core.types import Array, Data, DType, Ints
 
 
 def unwrap(data: Data, argument: str) -> tuple[Array, Array | None]:
@@ -26,6 +27,22 @@ def unwrap(data: Data, argument: str) -> tuple[Array, Array | None]:
     values = container.view(data, argument)
     check_readable(values.dtype, argument)
     return values, container.mask(data)
+
+
+def _is_array(data: Data) -> bool:
+    if hasattr(data, "__array__"):
+        return bool(getattr(data, "ndim", 1))  # a NumPy or PyTorch scalar is a number
+    return hasattr(data, "__cuda_array_interface__") or sparse.is_sparse(data)
+
+
+def is_chunked(data: Data) -> bool:
+    """Whether `data` yields arrays. A list of numbers, or of lists of them, is one array."""
+    if isinstance(data, list | tuple):
+        return any(map(_is_array, data[:1]))
+    if hasattr(data, "__array__") or _is_array(data):
+        return False
+    whole = str, bytes, os.PathLike, Mapping, memoryview, range
+    return isinstance(data, Iterable) and not isinstance(data, whole)
 
 
 def float_dtype(dtype: Any, for_tensor: bool = False) -> DType:
@@ -50,7 +67,7 @@ def _overlaps_itself(array: Array) -> bool:
 
 
 def _on_host(array: Array) -> Any:
-    return array.phantom() if isinstance(array, DeviceArray) else array
+    return array.address_view() if isinstance(array, DeviceArray) else array
 
 
 def overlaps(a: Array, b: Array) -> bool:
@@ -61,11 +78,8 @@ def _overlaps_unevenly(a: Array, b: Array) -> bool:
     """Whether two arrays share memory other than element for element."""
     a, b = _on_host(a), _on_host(b)
     steps = zip(a.shape, a.strides, b.strides, strict=False)
-    return np.shares_memory(a, b) and not (
-        a.ctypes.data == b.ctypes.data
-        and (a.shape, a.itemsize) == (b.shape, b.itemsize)
-        and all(size == 1 or first == second for size, first, second in steps)
-    )
+    alike = (a.ctypes.data, a.shape, a.itemsize) == (b.ctypes.data, b.shape, b.itemsize)
+    return np.shares_memory(a, b) and not (alike and all(n == 1 or i == j for n, i, j in steps))
 
 
 def check_out(target: Array, x: Array, dtype: DType | None, shape: Ints) -> None:
@@ -90,7 +104,7 @@ def prepare_output(
     data: Data,
     x: Array,
     mask: Array | None,
-    out: Data | None,
+    out: Data,
     dtype: Any,
     engine: Any,
     shape: Ints | None = None,
@@ -106,7 +120,7 @@ def prepare_output(
     chosen = None if dtype is None else float_dtype(dtype, container is TENSOR)
     if out is None:
         chosen = result_dtype(x.dtype) if chosen is None else chosen
-        out = container.empty_like(data, x, Blank(chosen, shape, order), engine)
+        out = container.empty_like(data, x, ArraySpec(chosen, shape, order), engine)
         target = container.view(out, "out")
     else:
         if container is PLAIN and not isinstance(out, np.ndarray):

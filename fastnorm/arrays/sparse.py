@@ -5,14 +5,15 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import DType
-from fastnorm.core.layout import Ints
+from fastnorm.core.dtypes import check_readable
+from fastnorm.core.types import DType, Ints
 
 
 @dataclass(frozen=True)
-class Compressed:
+class SparseMatrix:
     """Stored values in *lines*, which are the rows of CSR and the columns of CSC."""
 
     values: NDArray[Any]
@@ -33,7 +34,7 @@ class Compressed:
     def lines(self) -> int:
         return len(self.starts) - 1
 
-    def holding(self, values: NDArray[Any]) -> "Compressed":
+    def with_values(self, values: NDArray[Any]) -> "SparseMatrix":
         return replace(self, values=values)
 
     def __getitem__(self, entry: Any) -> Any:
@@ -46,6 +47,19 @@ class Compressed:
         """The index in the matrix of one of the stored values."""
         line, place = int(self.starts.searchsorted(stored, "right")) - 1, int(self.indices[stored])
         return (line, place) if self.line_axis else (place, line)[: len(self.shape)]
+
+
+def view_of(matrix: Any, argument: str) -> SparseMatrix:
+    """The arrays of a CSR or CSC matrix. Its `indptr` is checked here, but not its indices."""
+    check_readable(matrix.dtype, argument)
+    line_axis = matrix.ndim - 1 if matrix.format == "csr" else 0
+    starts, lines = np.ascontiguousarray(matrix.indptr), (*matrix.shape, 1)[1 - line_axis]
+    room, falls = min(len(matrix.data), len(matrix.indices)), (starts[1:] < starts[:-1]).any()
+    if len(starts) != lines + 1 or starts[0] or starts[-1] > room or falls:
+        raise ValueError(f"{argument} is a damaged sparse matrix: its indptr does not fit its data")
+    used = matrix.data[: starts[-1]], matrix.indices[: starts[-1]]
+    values, indices = (np.ascontiguousarray(each, each.dtype.newbyteorder("=")) for each in used)
+    return SparseMatrix(values, indices, starts, matrix.shape, line_axis)
 
 
 def is_sparse(data: Any) -> bool:

@@ -37,9 +37,8 @@ def _add_reading(parser: argparse.ArgumentParser, fits: bool) -> None:
 def _parser() -> argparse.ArgumentParser:
     examples = "examples:\n" + "\n".join(f"  {line}" for line in _EXAMPLES.values())
     style: Any = {"formatter_class": argparse.RawDescriptionHelpFormatter}
-    parser = argparse.ArgumentParser(
-        "fastnorm", description="Normalise data at memory speed.", epilog=examples, **style
-    )
+    about = "Normalise data at memory speed."
+    parser = argparse.ArgumentParser("fastnorm", description=about, epilog=examples, **style)
     parser.add_argument("--version", action="version", version=f"fastnorm {fastnorm.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
@@ -58,17 +57,13 @@ def _parser() -> argparse.ArgumentParser:
     apply.add_argument("file", metavar="FILE", help="what `fit` saved")
     for each in stats, fit, apply, spectrum:
         kinds = ".npy, .h5, .zarr, .parquet or .csv files, or a glob"
-        each.add_argument(
-            "paths", nargs="+", metavar="SOURCE" if each is apply else "PATH", help=kinds
-        )
+        each.add_argument("paths", nargs="+", metavar="PATH", help=kinds)
         _add_reading(each, fits=each is not apply)
     apply.add_argument("output", metavar="DESTINATION")
     fit.add_argument("-o", "--output", required=True, metavar="FILE")
     spectrum.add_argument("-o", "--output", required=True, metavar="PICTURE")
     stats.add_argument("--json", action="store_true", help="print JSON, with null for NaN")
-    fit.add_argument(
-        "--set", action="append", default=[], metavar="OPTION=VALUE", help="of the method"
-    )
+    fit.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE", help="of METHOD")
     apply.add_argument("--inverse", action="store_true", help="undo the transform")
     for each in stats, apply:
         each.add_argument("--device", choices=["cpu", "cuda"])
@@ -80,12 +75,8 @@ def _parser() -> argparse.ArgumentParser:
 def _one_line(error: Exception) -> str:
     """The library's message, with its keywords spelt as flags."""
     message = " ".join(str(error).split())
-    for keyword, flag in {
-        "header=True": "--header",
-        "header=False": "--no-header",
-        "overwrite=True": "--overwrite",
-    }.items():
-        message = message.replace(keyword, flag)
+    message = message.replace("header=False", "--no-header")
+    message = re.sub(r"(header|overwrite)=True", r"--\1", message)
     return re.sub(rf"\b({_FLAGS})=(?=(')?)", lambda m: f"--{m[1]}" + " " * bool(m[2]), message)
 
 

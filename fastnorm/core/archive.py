@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import Floats
-from fastnorm.core.files import PathLike, replacing
-from fastnorm.core.schema import Pattern, feature_shape, named, names_of
+from fastnorm.core.files import replacing
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Floats, PathLike
 
 VERSION = 1
 Members: TypeAlias = dict[str, Any]
@@ -21,21 +21,19 @@ _UNREADABLE = (
 )
 
 
-def members_of(kind: str, **members: Any) -> Members:
+def members_of(kind: str, schema: Schema | None, **members: Any) -> Members:
+    if schema is not None:
+        shape = np.array([-1 if size is None else size for size in schema.shape], np.int64)
+        members |= {"shape": shape, "names": schema.names}
     present = {name: value for name, value in members.items() if value is not None}
     return {"format": "fastnorm", "version": VERSION, "kind": kind, **present}
 
 
-def encode_pattern(pattern: Pattern | None) -> Members:
-    if pattern is None:
-        return {}
-    shape = np.array([-1 if size is None else size for size in pattern], np.int64)
-    return {"shape": shape, "names": names_of(pattern)}
-
-
 def write(path: PathLike, members: Members) -> None:
+    if any(name.endswith("\0") for name in members.get("names", ())):
+        raise ValueError("cannot save a name that ends in a NUL character, which NumPy would drop")
     with replacing(path) as file:
-        np.savez(file, allow_pickle=False, members=list(members), **members)
+        np.savez(file, members=list(members), **members)
 
 
 def read(path: PathLike) -> Members:
@@ -99,20 +97,19 @@ class Saved:
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self._take(name, "i", 1).tolist())
 
-    def pattern(self) -> Pattern:
+    def schema(self) -> Schema:
         sizes = self.integers("shape")
         self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, "'shape' is not a shape")
-        pattern = tuple(None if size == -1 else size for size in sizes)
-        if "names" not in self:
-            return pattern
-        names = tuple(self._take("names", "U", 1).tolist())
-        self.require(
-            feature_shape(pattern) == (len(set(names)),) == (len(names),), "'names' do not fit"
-        )
-        return named(pattern, names)
+        names = None
+        if "names" in self:
+            self._take("names", "U", 1)
+            names = tuple(map(str, self._members["names"]))
+        schema = Schema(tuple(None if size == -1 else size for size in sizes)).named(names)
+        self.require(schema.names == names, "'names' do not fit")
+        return schema
 
-    def table(self, name: str, rows: int | None, columns: int) -> Floats:
-        table = self._take(name, "f", 2)
-        expected = len(table) if rows is None else rows, columns
-        self.require(table.shape == expected, f"{name!r} has shape {table.shape}, not {expected}")
-        return np.asarray(table, np.float64, order="C")
+    def matrix(self, name: str, rows: int | None, columns: int) -> Floats:
+        matrix = self._take(name, "f", 2)
+        expected = len(matrix) if rows is None else rows, columns
+        self.require(matrix.shape == expected, f"{name!r} has shape {matrix.shape}, not {expected}")
+        return np.asarray(matrix, np.float64, order="C")

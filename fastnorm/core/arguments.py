@@ -1,4 +1,4 @@
-"""Checks of numeric options and sizes."""
+"""Checks of options and sizes."""
 
 import math
 import os
@@ -7,7 +7,14 @@ from numbers import Real
 
 import numpy as np
 
-from fastnorm.core.dtypes import Floats
+from fastnorm.core.types import Floats
+
+
+def check_flags(**flags: object) -> None:
+    """Anything has a truth value, so `center=5.0` or `clip="no"` would otherwise pass for True."""
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
 def non_negative(value: float, argument: str) -> float:

@@ -1,13 +1,10 @@
 """Which element types kernels read, and which they write."""
 
 import functools
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-DType: TypeAlias = np.dtype[Any]
-Floats: TypeAlias = NDArray[np.float64]
+from fastnorm.core.types import DType
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
@@ -17,6 +14,11 @@ BFLOAT16: DType = np.dtype([("bfloat16", np.uint16)])
 
 def is_float(dtype: DType) -> bool:
     return (dtype.kind == "f" and dtype.itemsize <= 8) or dtype == BFLOAT16
+
+
+def is_wide_integer(dtype: DType) -> bool:
+    """Whether it has values that float64, in which kernels compute, cannot hold."""
+    return dtype.kind in "iu" and dtype.itemsize == 8
 
 
 def dtype_name(dtype: DType) -> str:
@@ -39,11 +41,9 @@ def result_dtype(dtype: DType) -> DType:
 
 def resolution(dtype: DType) -> float:
     """The relative spacing of a type's values, as kernels see them."""
-    return (
-        2.0**-7
-        if dtype == BFLOAT16
-        else float(np.finfo(dtype if dtype.kind == "f" else FLOAT64).eps)
-    )
+    if dtype == BFLOAT16:
+        return 2.0**-7
+    return float(np.finfo(dtype if dtype.kind == "f" else FLOAT64).eps)
 
 
 @functools.cache
@@ -51,7 +51,6 @@ def overflow_limit(dtype: DType) -> float:
     """The smallest float64 that rounds to infinity in a float type."""
     if dtype.itemsize == 8:
         return np.inf
-    precision, exponent = (
-        (8, 128) if dtype == BFLOAT16 else (np.finfo(dtype).nmant + 1, np.finfo(dtype).maxexp)
-    )
+    precision = 8 if dtype == BFLOAT16 else np.finfo(dtype).nmant + 1
+    exponent = 128 if dtype == BFLOAT16 else np.finfo(dtype).maxexp
     return float(2.0**exponent * (1 - 2.0 ** -(precision + 1)))

@@ -5,13 +5,14 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
-PathLike: TypeAlias = str | os.PathLike[str]
+from fastnorm.core.arguments import check_flags
+from fastnorm.core.types import PathLike
 
 
 @contextlib.contextmanager
-def blaming(path: object) -> Iterator[None]:
+def naming_errors(path: object) -> Iterator[None]:
     """Each format's library has its own errors, and few of them say which file."""
     try:
         yield
@@ -31,6 +32,7 @@ def _flush(path: Path) -> None:
 @contextlib.contextmanager
 def staging(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
     """A temporary path for a file or folder, which replaces `path` if the block succeeds."""
+    check_flags(overwrite=overwrite)
     target = Path(path).resolve()  # write through a link, as `open` does
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
@@ -40,9 +42,9 @@ def staging(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
             raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
 
     refuse_existing()
-    workshop = target.with_name(f".{os.urandom(8).hex()}.partial")
-    workshop.mkdir(0o700)
-    new, old = workshop / f"new{Path(path).suffix}", workshop / "old"
+    folder = target.with_name(f".{os.urandom(8).hex()}.partial")
+    folder.mkdir(0o700)
+    new, old = folder / f"new{Path(path).suffix}", folder / "old"
     try:
         yield new
         _flush(new)
@@ -55,7 +57,7 @@ def staging(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
-        shutil.rmtree(workshop)
+        shutil.rmtree(folder)
 
 
 @contextlib.contextmanager

@@ -4,22 +4,18 @@ A *feature* is one position along the kept axes and a *sample* one along the red
 Kernels number both in memory order, so they see Fortran and C order alike.
 """
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import DType
+from fastnorm.core.types import DType, Ints
 
-Table: TypeAlias = np.ndarray[Any, Any]
-Ints: TypeAlias = tuple[int, ...]
-Slab: TypeAlias = tuple[Any, ...]  # a slice for each axis, then `...` so that it is always a view
 # An array's element type and byte strides: all that a kernel is planned from, beside the shape.
-Form: TypeAlias = tuple[DType, Ints]
+OperandType: TypeAlias = tuple[DType, Ints]
 # A kernel's operands: the data, its mask, and the weights or the output.
-Forms: TypeAlias = tuple[Form, Form | None, Form | None]
+OperandTypes: TypeAlias = tuple[OperandType, OperandType | None, OperandType | None]
 
 
 class Axis(NamedTuple):
@@ -41,22 +37,22 @@ class Layout(NamedTuple):
     def samples(self) -> int:
         return math.prod(axis.size for axis in self.reduced)
 
-    def to_memory_order(self, table: Table) -> Table:
-        """Reorder a (rows, features) table from C order to the kernels' order."""
-        return self._reorder(table, sorted(self.kept_order), list(self.kept_order))
+    def to_memory_order(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Reorder (rows, features) values from C order to the kernels' order."""
+        return self._reorder(values, sorted(self.kept_order), list(self.kept_order))
 
-    def to_c_order(self, table: Table) -> Table:
-        return self._reorder(table, list(self.kept_order), sorted(self.kept_order))
+    def to_c_order(self, values: NDArray[Any]) -> NDArray[Any]:
+        return self._reorder(values, list(self.kept_order), sorted(self.kept_order))
 
-    def _reorder(self, table: Table, old: list[int], new: list[int]) -> Table:
+    def _reorder(self, values: NDArray[Any], old: list[int], new: list[int]) -> NDArray[Any]:
         if old == new:
-            return table
-        cube = table.reshape(len(table), *(self.shape[axis] for axis in old))
+            return values
+        cube = values.reshape(len(values), *(self.shape[axis] for axis in old))
         moved = cube.transpose(0, *(1 + old.index(axis) for axis in new))
-        return np.ascontiguousarray(moved).reshape(table.shape)
+        return np.ascontiguousarray(moved).reshape(values.shape)
 
 
-def forms_of(x: Any, mask: Any, other: Any) -> Forms:
+def operand_types(x: Any, mask: Any, other: Any) -> OperandTypes:
     return (
         (x.dtype, x.strides),
         None if mask is None else (mask.dtype, mask.strides),
@@ -64,19 +60,16 @@ def forms_of(x: Any, mask: Any, other: Any) -> Forms:
     )
 
 
-def canonical(shape: Ints, reduced: Ints, operands: Forms) -> Layout:
+def canonical(shape: Ints, reduced: Ints, operands: OperandTypes) -> Layout:
     """Sort the axes by the first operand's strides, and join those that every operand allows."""
-    strides = [form[1] if form else (0,) * len(shape) for form in operands]
+    strides = [operand[1] if operand else (0,) * len(shape) for operand in operands]
     axes = [Axis(size, tuple(steps)) for size, *steps in zip(shape, *strides, strict=True)]
     order = sorted(range(len(shape)), key=lambda axis: -distance(axes[axis]))
     kept_order = tuple(axis for axis in order if axis not in reduced)
     unit = Axis(1, (0,) * len(operands))
-    return Layout(
-        shape,
-        _join([axes[axis] for axis in kept_order]) or (unit,),
-        _join([axes[axis] for axis in order if axis in reduced]) or (unit,),
-        kept_order,
-    )
+    reduced_order = [axis for axis in order if axis in reduced]
+    kept, samples = (_join([axes[i] for i in o]) or (unit,) for o in (kept_order, reduced_order))
+    return Layout(shape, kept, samples, kept_order)
 
 
 def distance(axis: Axis) -> float:
@@ -112,60 +105,3 @@ def index_at(offset: int, shape: Ints, strides: Ints) -> Ints:
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def _innermost_first(strides: Ints) -> list[int]:
-    return sorted(range(len(strides)), key=lambda axis: (abs(strides[axis]), -axis))
-
-
-def dense_strides(shape: Ints, itemsize: int, like: Ints | None = None) -> Ints:
-    """The strides of a gapless array: in C order, or in the order of the strides `like`."""
-    strides = [0] * len(shape)
-    for axis in _innermost_first(like or (0,) * len(shape)):
-        strides[axis], itemsize = itemsize, itemsize * shape[axis]
-    return tuple(strides)
-
-
-def slabs(shape: Ints, strides: Ints, most: int) -> Iterator[Slab]:
-    """Cut a non-empty array, in memory order, into blocks of at most `most` elements."""
-    order = _innermost_first(strides)
-    cuts = []
-    for axis in order:
-        step = min(max(most, 1), shape[axis])
-        cuts.append([slice(start, start + step) for start in range(0, shape[axis], step)])
-        most //= shape[axis]
-    for outermost_first in itertools.product(*reversed(cuts)):
-        chosen = dict(zip(reversed(order), outermost_first, strict=True))
-        yield (*(chosen[axis] for axis in range(len(shape))), ...)
-
-
-def kept_items(items: Sequence[Any], reduced: Ints) -> tuple[Any, ...]:
-    """Of a shape, strides or slab, the entries that are not for a reduced axis."""
-    return tuple(item for axis, item in enumerate(items) if axis not in reduced)
-
-
-def slab_along(cuts: Sequence[Any], axes: Sequence[int], ndim: int) -> Slab:
-    """The slab that makes `cuts` on `axes` and takes all of every other axis."""
-    chosen = dict(zip(axes, cuts, strict=False))
-    return (*(chosen.get(axis, slice(0, None)) for axis in range(ndim)), ...)
-
-
-def same_samples(slab: Slab, axes: Ints, other_axes: Ints, ndim: int) -> Slab:
-    """The samples of `slab`, in another array whose reduced axes are `other_axes`."""
-    return slab_along([slab[axis] for axis in axes], other_axes, ndim)
-
-
-def sample_slabs(x: Any, reduced: Ints, most: int) -> Iterator[Slab]:
-    """Cut an array into slabs of at most `most` whole samples."""
-    shape, strides = (tuple(items[axis] for axis in reduced) for items in (x.shape, x.strides))
-    return (slab_along(cuts, reduced, len(x.shape)) for cuts in slabs(shape, strides, most))
-
-
-def matrix_strides(shape: Ints, reduced: Ints, itemsize: int) -> Ints:
-    """The strides with which an array of `shape` lies over a C-order (samples, features) matrix."""
-    ranking = tuple(2 if axis in reduced else 1 for axis in range(len(shape)))
-    return dense_strides(shape, itemsize, ranking)
-
-
-def matrix_shape(shape: Ints, reduced: Ints) -> tuple[int, int]:
-    return math.prod(shape[axis] for axis in reduced), math.prod(kept_items(shape, reduced))

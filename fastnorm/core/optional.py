@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 
-def need(module: str, purpose: str, package: str | None = None) -> Any:
+def import_optional(module: str, purpose: str, package: str | None = None) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:

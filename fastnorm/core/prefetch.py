@@ -4,7 +4,7 @@ import collections
 import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -16,13 +16,15 @@ def in_order(
 ) -> Iterator[Item]:
     """Like `pool.map`, with at most `ahead` results under way or waiting."""
     todo, pending = iter(inputs), collections.deque[Future[Item]]()
-    while True:
-        pending.extend(
-            pool.submit(work, each) for each in itertools.islice(todo, ahead - len(pending))
-        )
-        if not pending:
-            return
-        yield pending.popleft().result()
+    try:
+        while True:
+            more = itertools.islice(todo, ahead - len(pending))
+            pending.extend(pool.submit(work, each) for each in more)
+            if not pending:
+                return
+            yield pending.popleft().result()
+    finally:
+        wait(pending)  # or they could still write to an output after an error was raised
 
 
 def read_ahead(items: Generator[Item, None, None]) -> Iterator[Item]:

@@ -1,29 +1,17 @@
-"""Choosing where the work runs. This is the only importer of `cuda`, and only on demand.
-
-An engine is a module with `moments` and `mapper`. One for data where it lies also has
-`fit_and_map`, and one for dense arrays `empty_like`, `tally` and `collect`.
-"""
+"""Choosing where the work runs. This is the only importer of `cuda`, and only on demand."""
 
 import functools
-import importlib
-from types import ModuleType
 
-from fastnorm.arrays.columns import Columns
-from fastnorm.arrays.containers import Array
+from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.device import DeviceArray
-from fastnorm.arrays.sparse import Compressed
-from fastnorm.engines.cpu import columns as columnar
-from fastnorm.engines.cpu import products as cpu_products
-from fastnorm.engines.cpu import sparse
-from fastnorm.engines.cpu import strided as cpu
-from fastnorm.engines.cpu.kernels import resample as cpu_resample
-from fastnorm.engines.cpu.runtime import threads
+from fastnorm.arrays.sparse import SparseMatrix
+from fastnorm.core.types import Array, Device
+from fastnorm.engines import cpu
+from fastnorm.engines.cpu.columns import ColumnsEngine
+from fastnorm.engines.cpu.sparse import SparseEngine
+from fastnorm.engines.protocol import DenseEngine, Engine, StridedEngine
 
-# Summaries and the last few candidates for a quantile always live on the host.
-evaluate, merge_into, select = cpu.evaluate, cpu.merge_into, cpu.select
-on_one_thread, note_blas_call = threads.on_one_thread, threads.note_blas_call
-may_have_repeats = sparse.may_have_repeats
-_ON_HOST: dict[type, ModuleType] = {Columns: columnar, Compressed: sparse}
+_COLUMNS, _SPARSE = ColumnsEngine(), SparseEngine()
 
 
 @functools.cache
@@ -36,6 +24,11 @@ def _no_gpu() -> str | None:
     return gpu.unavailable()
 
 
+def _require_gpu(cause: str) -> None:
+    if reason := _no_gpu():
+        raise ValueError(f"{cause}, but no GPU can be used: {reason}")
+
+
 def describe_gpu() -> str:
     if reason := _no_gpu():
         return f"none ({reason})"
@@ -44,45 +37,39 @@ def describe_gpu() -> str:
     return gpu.describe(gpu.current_device())
 
 
-def choose(x: Array, device: str | None) -> ModuleType:
-    resident = isinstance(x, DeviceArray)
+def choose(x: Array, device: Device = None) -> Engine:
+    if isinstance(x, SparseMatrix) and device in (None, "cpu"):
+        return _SPARSE
+    if isinstance(x, SparseMatrix) and device == "cuda":
+        raise ValueError("device is 'cuda', but sparse matrices are processed on the CPU only")
+    return choose_dense(x, device)
+
+
+def choose_dense(x: Array, device: Device = None) -> DenseEngine:
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"device must be 'cpu', 'cuda' or None, not {device!r}")
-    if not resident and device != "cuda":
-        return _ON_HOST.get(type(x), cpu)
-    if isinstance(x, Compressed):
-        raise ValueError("device is 'cuda', but sparse matrices are processed on the CPU only")
-    if device == "cpu":
-        raise ValueError("device is 'cpu', but the data is on a GPU; copy it to the host first")
-    if reason := _no_gpu():
-        cause = "the data is on a GPU" if resident else "device is 'cuda'"
-        raise ValueError(f"{cause}, but no GPU can be used: {reason}")
-    return importlib.import_module(
-        f"fastnorm.engines.cuda.{'resident' if resident else 'streamed'}"
-    )
-
-
-def choose_products(x: Array, device: str | None) -> ModuleType:
-    """Likewise for matrix products: a module with `comoments`, `multiply` and `as_matrix`."""
-    engine = choose(x, device)
-    if engine is cpu:
-        return cpu_products
-    if engine is sparse:
+    if isinstance(x, DeviceArray):
+        if device == "cpu":
+            raise ValueError("device is 'cpu', but the data is on a GPU; copy it to the host first")
+        return choose_strided(x)
+    if isinstance(x, SparseMatrix):
         raise ValueError(
             "covariance and whitening need dense data, since centring fills in a sparse matrix; "
             "pass its rows in dense chunks"
         )
-    return (
-        importlib.import_module("fastnorm.engines.cuda.products")
-        if isinstance(x, DeviceArray)
-        else engine
-    )
+    if device != "cuda":
+        return _COLUMNS if isinstance(x, ColumnMatrix) else cpu
+    _require_gpu("device is 'cuda'")
+    from fastnorm.engines.cuda.streamed import StreamedEngine
+
+    return StreamedEngine()
 
 
-def choose_resampler(x: Array) -> ModuleType:
-    """Likewise for image recipes: a module with `readable` and `render`."""
-    return (
-        cpu_resample
-        if choose(x, None) is cpu
-        else importlib.import_module("fastnorm.engines.cuda.kernels.resample")
-    )
+def choose_strided(x: Array) -> StridedEngine:
+    """For a NumPy array or a DeviceArray."""
+    if not isinstance(x, DeviceArray):
+        return cpu
+    _require_gpu("the data is on a GPU")
+    from fastnorm.engines import cuda
+
+    return cuda

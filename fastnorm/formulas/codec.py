@@ -3,9 +3,10 @@
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from fastnorm.core.dtypes import BFLOAT16, DType
+from fastnorm.core.dtypes import BFLOAT16
+from fastnorm.core.numba_internals import cgutils
+from fastnorm.core.types import DType
 
 Value: TypeAlias = Any  # an LLVM value
 Builder: TypeAlias = Any

@@ -14,7 +14,7 @@ from fastnorm.formulas.ops import INF, NAN, Flag, Real, clip, formula, greater, 
 
 Values: TypeAlias = Sequence[Real]
 Curve: TypeAlias = Callable[[Real, Values, Values], Real]
-Refusal: TypeAlias = Callable[[Real], Flag]  # which inputs are faults, whatever their result
+Predicate: TypeAlias = Callable[[Real], Flag]  # picks inputs that are faults, whatever their result
 
 # r * (1 / r) rounds to 1 or to this, the float64 just below it.
 _ALMOST_ONE = 1.0 - 2.0**-53
@@ -32,12 +32,12 @@ def is_fault(x: Real, y: Real, limit: Real) -> Flag:
 
 
 @formula
-def nothing(x: Real) -> Flag:
+def never(x: Real) -> Flag:
     return x < x
 
 
 @formula
-def infinities(x: Real) -> Flag:
+def is_infinite(x: Real) -> Flag:
     return abs(x) == INF
 
 

@@ -38,12 +38,12 @@ class Sums(NamedTuple):
     high: Real
 
 
-# What a kernel takes the moments of, for each value.
-Lens: TypeAlias = Callable[[Real], Real]
+# A kernel takes the moments of `measure(x)`: of the values, or for a norm of their magnitudes.
+Measure: TypeAlias = Callable[[Real], Real]
 
 
 @formula
-def itself(x: Real) -> Real:
+def identity(x: Real) -> Real:
     return x
 
 
@@ -54,7 +54,7 @@ def magnitude(x: Real) -> Real:
 
 @formula
 def presence(x: Real) -> Real:
-    """The same for every value, NaN included."""
+    """The same for every value, so that the moments count NaN too."""
     return 0.0
 
 
@@ -74,13 +74,9 @@ def add_where(present: Flag, sums: Sums, x: Real, weight: Real, shift: Real) -> 
     """Take in one value. Where it is not present, it must be NaN."""
     deviation = where(present, x - shift, 0.0)
     weighted = weight * deviation
-    return Sums(
-        sums.weight + where(present, weight, 0.0),
-        sums.linear + weighted,
-        sums.square + weighted * deviation,
-        lesser(x, sums.low),
-        greater(x, sums.high),
-    )
+    total, linear = sums.weight + where(present, weight, 0.0), sums.linear + weighted
+    square = sums.square + weighted * deviation
+    return Sums(total, linear, square, lesser(x, sums.low), greater(x, sums.high))
 
 
 @formula
@@ -96,9 +92,8 @@ def moved(sums: Sums, shift: Real, new_shift: Real) -> Sums:
     """The same totals about another shift."""
     gap = where(sums.weight > 0.0, shift - new_shift, 0.0)
     linear = sums.linear + gap * sums.weight
-    return Sums(
-        sums.weight, linear, sums.square + gap * (sums.linear + linear), sums.low, sums.high
-    )
+    square = sums.square + gap * (sums.linear + linear)
+    return Sums(sums.weight, linear, square, sums.low, sums.high)
 
 
 @formula

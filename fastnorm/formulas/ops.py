@@ -1,6 +1,6 @@
 """The operations that formulas use beside Python's operators.
 
-Each is a NumPy call when interpreted and a scalar operation when compiled; the CPU back end
+Each is a NumPy call when interpreted and a scalar operation when compiled; the CPU engine
 adds a vector form.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numba import types
 
-from fastnorm.formulas.inlining import inline
+from fastnorm.core.numba_internals import inline
 
 # A float64, a NumPy array of them or a vector register of them; `Flag` is a comparison of two.
 Real: TypeAlias = Any

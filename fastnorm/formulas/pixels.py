@@ -18,8 +18,8 @@ class Span(NamedTuple):
     size: int
 
 
-class Shot(NamedTuple):
-    """One image and all that was drawn for it. Kernels get these as rows of float64."""
+class ImagePlan(NamedTuple):
+    """Where one image is, with steps in bytes, and all that a recipe chose to do to it."""
 
     address: int
     row_step: int
@@ -31,24 +31,6 @@ class Shot(NamedTuple):
     flip: bool
     brightness: float
     saturation: float
-
-
-SHOT_FIELDS = len(Shot._fields) + 2 * (len(Span._fields) - 1)
-
-
-@formula
-def _span(row: Any, at: int) -> Span:
-    return Span(
-        int(row[at]), int(row[at + 1]), int(row[at + 2]), int(row[at + 3]), int(row[at + 4])
-    )
-
-
-@formula
-def shot_at(table: Any, index: int) -> Shot:
-    at = index * SHOT_FIELDS
-    memory = int(table[at]), int(table[at + 1]), int(table[at + 2]), int(table[at + 3])
-    drawn = table[at + 14] != 0, table[at + 15] != 0, table[at + 16], table[at + 17]
-    return Shot(*memory, _span(table, at + 4), _span(table, at + 9), *drawn)
 
 
 class Taps(NamedTuple):
@@ -78,11 +60,8 @@ def taps_of(span: Span, index: int, antialias: bool) -> Taps:
 @formula
 def tap_weight(taps: Taps, position: int) -> float:
     """Before division by `taps_total`."""
-    return (
-        1.0 - abs(position - taps.center) * taps.slope
-        if taps.first <= position < taps.stop
-        else 0.0
-    )
+    inside = taps.first <= position < taps.stop
+    return 1.0 - abs(position - taps.center) * taps.slope if inside else 0.0
 
 
 @formula
@@ -94,13 +73,13 @@ def taps_total(taps: Taps) -> float:
 
 
 @formula
-def recolored(rgb: Any, shot: Shot, white: float) -> tuple[Real, Real, Real]:
+def recolored(rgb: Any, image: ImagePlan, white: float) -> tuple[Real, Real, Real]:
     """Add brightness, scale HSV saturation, and only then clip, as TF-slim does."""
-    lift = shot.brightness * white
+    lift = image.brightness * white
     r, g, b = rgb[0] + lift, rgb[1] + lift, rgb[2] + lift
     value = greater(r, greater(g, b))
     chroma = value - lesser(r, lesser(g, b))
-    factor = where((value > 0.0) & (chroma > 0.0), lesser(value / chroma, shot.saturation), 0.0)
+    factor = where((value > 0.0) & (chroma > 0.0), lesser(value / chroma, image.saturation), 0.0)
     return (
         clip(value - (value - r) * factor, 0.0, white),
         clip(value - (value - g) * factor, 0.0, white),
@@ -108,22 +87,26 @@ def recolored(rgb: Any, shot: Shot, white: float) -> tuple[Real, Real, Real]:
     )
 
 
-class Finish(NamedTuple):
-    """What a recipe's images share, in the units of their pixels. Kernels get a flat copy."""
+class Rgb(NamedTuple):
+    r: float
+    g: float
+    b: float
 
-    centers: tuple[float, ...]
-    gains: tuple[float, ...]
+
+class ColorPlan(NamedTuple):
+    """What a recipe does to the colours of all its images, in the units of their pixels."""
+
+    center: Rgb
+    gain: Rgb
     white: float
     recolor: bool
     bgr: bool
 
-    def flat(self) -> tuple[float, ...]:
-        return tuple(map(float, (*self.centers, *self.gains, self.white, self.recolor, self.bgr)))
-
 
 @formula
-def finished(rgb: Any, shot: Shot, finish: Any) -> tuple[Real, Real, Real]:
-    """A resampled pixel's three output values, given a flat `Finish`."""
-    r, g, b = recolored(rgb, shot, finish[6]) if finish[7] else (rgb[0], rgb[1], rgb[2])
-    r, g, b = (r - finish[0]) * finish[3], (g - finish[1]) * finish[4], (b - finish[2]) * finish[5]
-    return (b, g, r) if finish[8] else (r, g, b)
+def output_pixel(rgb: Any, image: ImagePlan, color: ColorPlan) -> tuple[Real, Real, Real]:
+    """A resampled pixel's three output values."""
+    r, g, b = recolored(rgb, image, color.white) if color.recolor else (rgb[0], rgb[1], rgb[2])
+    center, gain = color.center, color.gain
+    r, g, b = (r - center.r) * gain.r, (g - center.g) * gain.g, (b - center.b) * gain.b
+    return (b, g, r) if color.bgr else (r, g, b)

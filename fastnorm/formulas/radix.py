@@ -14,32 +14,49 @@ from fastnorm.formulas.ops import formula
 
 # From this depth on, leaves also track their extremes, which reveal a run of ties. Most searches
 # end before it.
-WATCHFUL_DEPTH = 2
+EXTREMES_DEPTH = 2
 _MAGNITUDE = 2**63 - 1
+
+
+class TreeSize(NamedTuple):
+    bits: int  # in a digit
+    depth: int
+    leaves: int
 
 
 class Tree(NamedTuple):
     # For each feature: its node, its least key, and how many leading bits all its keys share.
     roots: NDArray[np.int64]  # (3, features)
     children: NDArray[np.int32]  # for each level, node and digit, a node of the next level
-    levels: NDArray[np.int64]  # the bits in a digit, the depth, then where each level starts
-    leaves: int
+    levels: NDArray[np.int64]  # where each level starts in `children`
+    size: TreeSize
 
-    @property
-    def tally_size(self) -> int:
-        return self.leaves * (slots_per_node(int(self.levels[0])) + 2)
-
-    def empty_tallies(self, copies: int) -> NDArray[np.int64]:
-        """A tally is a count for each slot, then each leaf's least key and ~greatest key."""
-        tallies = np.zeros((copies, self.tally_size), np.int64)
-        tallies[:, -2 * self.leaves :] = _MAGNITUDE
-        return tallies
+    def empty_histograms(self, copies: int) -> NDArray[np.int64]:
+        """A histogram is a count for each slot, then each leaf's least key and ~greatest key."""
+        histograms = np.zeros((copies, histogram_length(self.size)), np.int64)
+        histograms[:, -2 * self.size.leaves :] = _MAGNITUDE
+        return histograms
 
 
-def merged_tallies(leaves: int, *stacks: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Stacks of tallies as a stack of one: counts add, and extremes take the minimum."""
-    counts, extremes = np.split(np.concatenate(stacks), [-2 * leaves], axis=1)
+class Buckets(NamedTuple):
+    """Room for each leaf's values. A cursor passes its end only if the data has changed."""
+
+    cursors: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
+def merge_histograms(leaves: int, *stacks: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Stacks of histograms as a stack of one: counts add, and extremes take the minimum."""
+    if len(stack := np.concatenate(stacks) if stacks[1:] else stacks[0]) == 1:
+        return stack
+    counts, extremes = stack[:, : -2 * leaves], stack[:, -2 * leaves :]
     return np.append(counts.sum(axis=0), extremes.min(axis=0))[None]
+
+
+@formula
+def histogram_length(size: TreeSize) -> int:
+    return size.leaves * (slots_per_node(size.bits) + 2)
 
 
 @formula

@@ -5,7 +5,7 @@ one-call functions run it inside theirs.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fastnorm.formulas.curves import Values
 from fastnorm.formulas.moments import Moments, mean_of, variance_of
@@ -31,6 +31,18 @@ def is_usable(m: Moments, center: Real, scale: Real) -> Flag:
     return (finite & in_range) | (m.weight == 0.0)
 
 
+class Limits(NamedTuple):
+    """What else a kernel that fits and maps in one pass asks of each feature."""
+
+    fewest: float = 0.0  # values, not counting NaN
+    largest: float = INF  # magnitude
+
+
+@formula
+def is_within(m: Moments, limits: Limits) -> Flag:
+    return (m.weight >= limits.fewest) & (greater(-m.low, m.high) <= limits.largest)
+
+
 @formula
 def deviation(m: Moments, ddof: Real) -> Real:
     """The standard deviation as a divisor."""
@@ -50,9 +62,8 @@ def standard(m: Moments, constants: Values) -> tuple[Real, Real]:
 
 @formula
 def z_score(m: Moments, options: Values) -> tuple[Real, Real]:
-    """The options are `ddof`, whether to centre, and whether to scale."""
-    center = where(options[1] > 0.0, mean_of(m), 0.0)
-    return center, where(options[2] > 0.0, deviation(m, options[0]), 1.0)
+    ddof, center, scale = options[0], options[1] > 0.0, options[2] > 0.0
+    return where(center, mean_of(m), 0.0), where(scale, deviation(m, ddof), 1.0)
 
 
 @formula

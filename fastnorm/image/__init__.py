@@ -14,20 +14,6 @@ from fastnorm.image.geometry import (
 from fastnorm.image.presets import preset
 from fastnorm.image.recipe import ColorJitter, Normalization, Recipe
 
-__all__ = [
-    "CenterCrop",
-    "CentralFraction",
-    "ColorJitter",
-    "DistortedBox",
-    "Normalization",
-    "RandomArea",
-    "RandomCrop",
-    "RandomFlip",
-    "Recipe",
-    "Resize",
-    "ShortSide",
-    "denormalize",
-    "normalize",
-    "preset",
-    "stats",
-]
+__all__ = ["stats", "normalize", "denormalize", "preset", "Recipe", "Normalization", "ColorJitter"]
+__all__ += ["Resize", "ShortSide", "CenterCrop", "CentralFraction"]
+__all__ += ["RandomCrop", "RandomFlip", "RandomArea", "DistortedBox"]

@@ -1,4 +1,4 @@
-"""A recipe's geometric steps. Each only moves a `Frame`; no pixel is touched until the end."""
+"""A recipe's geometric steps. Each only moves a `View`; no pixel is touched until the end."""
 
 import abc
 import math
@@ -8,11 +8,13 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastnorm.core.arguments import check_flags
 from fastnorm.formulas.pixels import Span
 
 Size: TypeAlias = int | tuple[int, int]  # a side, or (height, width)
 Box: TypeAlias = tuple[float, ...]  # top, left, bottom and right, as shares of the image
 Random: TypeAlias = np.random.Generator
+_FLAGS = "antialias", "to_even"
 
 
 def sides_of(size: Size) -> tuple[int, int]:
@@ -31,8 +33,8 @@ def _between(rng: Random, ends: tuple[float, float]) -> float:
     return ends[0] + rng.random() * (ends[1] - ends[0])
 
 
-class Frame(NamedTuple):
-    """The view of an image that the steps so far have made."""
+class View(NamedTuple):
+    """The part of an image that the steps so far have kept, and the size that they gave it."""
 
     down: Span
     across: Span
@@ -41,18 +43,16 @@ class Frame(NamedTuple):
     flip: bool = False
 
     @classmethod
-    def whole(cls, height: int, width: int, boxes: tuple[Box, ...] = ()) -> "Frame":
+    def whole(cls, height: int, width: int, boxes: tuple[Box, ...] = ()) -> "View":
         return cls(Span(0, height, height, 0, height), Span(0, width, width, 0, width), boxes)
 
     @property
     def size(self) -> tuple[int, int]:
         return self.down.size, self.across.size
 
-    def cropped(self, top: int, left: int, height: int, width: int) -> "Frame":
-        if not (
-            0 <= top < top + height <= self.down.size
-            and 0 <= left < left + width <= self.across.size
-        ):
+    def cropped(self, top: int, left: int, height: int, width: int) -> "View":
+        rows, columns = self.size
+        if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
             raise ValueError(f"cannot crop {(height, width)} from an image of size {self.size}")
         left = self.across.size - left - width if self.flip else left
         down, across = (
@@ -61,25 +61,28 @@ class Frame(NamedTuple):
             else Span(*span[:3], span.offset + at, size)
             for span, at, size in ((self.down, top, height), (self.across, left, width))
         )
-        return Frame(down, across, *self[2:])
+        return View(down, across, *self[2:])
 
-    def resized(self, height: int, width: int, antialias: bool) -> "Frame":
+    def resized(self, height: int, width: int, antialias: bool) -> "View":
         if self.antialias is not None:
             raise ValueError("a recipe can resize only once")
         down = Span(*self.down[:2], height, 0, height)
         across = Span(*self.across[:2], width, 0, width)
-        return Frame(down, across, self.boxes, antialias, self.flip)
+        return View(down, across, self.boxes, antialias, self.flip)
 
 
 class Step(abc.ABC):
     random: ClassVar[bool] = False
 
+    def __post_init__(self) -> None:
+        check_flags(**{name: value for name, value in vars(self).items() if name in _FLAGS})
+
     def draws(self) -> bool:
         return self.random
 
     @abc.abstractmethod
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
-        """The frame after this step."""
+    def __call__(self, view: View, rng: Random) -> View:
+        """The view after this step."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,8 @@ class Resize(Step):
     size: Size
     antialias: bool = False
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
-        return frame.resized(*sides_of(self.size), self.antialias)
+    def __call__(self, view: View, rng: Random) -> View:
+        return view.resized(*sides_of(self.size), self.antialias)
 
 
 @dataclass(frozen=True)
@@ -107,15 +110,15 @@ class ShortSide(Step):
     def draws(self) -> bool:
         return self.up_to is not None
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
+    def __call__(self, view: View, rng: Random) -> View:
         low, high = sides_of((self.side, self.up_to or self.side))
-        side, short = _draw(rng, low, high) if self.draws() else low, min(frame.size)
+        side, short = _draw(rng, low, high) if self.draws() else low, min(view.size)
         if self.antialias:
-            height, width = (side * length // short for length in frame.size)
+            height, width = (side * length // short for length in view.size)
         else:
             ratio = np.float32(side) / np.float32(short)
-            height, width = (round(float(ratio * length)) for length in frame.size)
-        return frame.resized(height, width, self.antialias)
+            height, width = (round(float(ratio * length)) for length in view.size)
+        return view.resized(height, width, self.antialias)
 
 
 @dataclass(frozen=True)
@@ -125,10 +128,10 @@ class CenterCrop(Step):
     size: Size
     to_even: bool = False
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
+    def __call__(self, view: View, rng: Random) -> View:
         sides, rounded = sides_of(self.size), round if self.to_even else math.floor
-        top, left = (rounded((n - side) / 2) for n, side in zip(frame.size, sides, strict=True))
-        return frame.cropped(top, left, *sides)
+        top, left = (rounded((n - side) / 2) for n, side in zip(view.size, sides, strict=True))
+        return view.cropped(top, left, *sides)
 
 
 @dataclass(frozen=True)
@@ -137,10 +140,10 @@ class CentralFraction(Step):
 
     fraction: float = 0.875
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
-        height, width = frame.size
-        top, left = (int((n - n * self.fraction) / 2) for n in frame.size)
-        return frame.cropped(top, left, height - 2 * top, width - 2 * left)
+    def __call__(self, view: View, rng: Random) -> View:
+        height, width = view.size
+        top, left = (int((n - n * self.fraction) / 2) for n in view.size)
+        return view.cropped(top, left, height - 2 * top, width - 2 * left)
 
 
 @dataclass(frozen=True)
@@ -150,10 +153,10 @@ class RandomCrop(Step):
     size: Size
     random = True
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
+    def __call__(self, view: View, rng: Random) -> View:
         sides = sides_of(self.size)
-        top, left = (_draw(rng, 0, n - side) for n, side in zip(frame.size, sides, strict=True))
-        return frame.cropped(top, left, *sides)
+        top, left = (_draw(rng, 0, n - side) for n, side in zip(view.size, sides, strict=True))
+        return view.cropped(top, left, *sides)
 
 
 @dataclass(frozen=True)
@@ -163,8 +166,8 @@ class RandomFlip(Step):
     probability: float = 0.5
     random = True
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
-        return Frame(*frame[:4], frame.flip != (rng.random() < self.probability))
+    def __call__(self, view: View, rng: Random) -> View:
+        return View(*view[:4], view.flip != (rng.random() < self.probability))
 
 
 @dataclass(frozen=True)
@@ -175,17 +178,17 @@ class RandomArea(Step):
     aspect: tuple[float, float] = (3 / 4, 4 / 3)
     random = True
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
-        height, width = frame.size
+    def __call__(self, view: View, rng: Random) -> View:
+        height, width = view.size
         for _ in range(10):
             area = height * width * _between(rng, self.area)
             aspect = self.aspect[0] * (self.aspect[1] / self.aspect[0]) ** rng.random()
             h, w = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < h <= height and 0 < w <= width:
-                return frame.cropped(_draw(rng, 0, height - h), _draw(rng, 0, width - w), h, w)
+                return view.cropped(_draw(rng, 0, height - h), _draw(rng, 0, width - w), h, w)
         h = min(round(width / self.aspect[0]), height)
         w = min(round(height * self.aspect[1]), width)
-        return frame.cropped((height - h) // 2, (width - w) // 2, h, w)
+        return view.cropped((height - h) // 2, (width - w) // 2, h, w)
 
 
 @dataclass(frozen=True)
@@ -214,11 +217,11 @@ class DistortedBox(Step):
         w = round(h * aspect)
         return (h, w) if least <= h * w <= most and 0 < h <= height and 0 < w <= width else None
 
-    def __call__(self, frame: Frame, rng: Random) -> Frame:
-        height, width = frame.size
+    def __call__(self, view: View, rng: Random) -> View:
+        height, width = view.size
         objects = [
             (int(top * height), int(left * width), int(bottom * height), int(right * width))
-            for top, left, bottom, right in frame.boxes or [(0, 0, 1, 1)]
+            for top, left, bottom, right in view.boxes or [(0, 0, 1, 1)]
         ]
         for _ in range(self.attempts):
             if not (size := self._size(height, width, rng)):
@@ -231,5 +234,5 @@ class DistortedBox(Step):
                 wide = max(min(right, x + w) - max(left, x), 0)
                 area = max(bottom - top, 0) * max(right - left, 0)
                 if area and tall * wide >= self.covered * area:
-                    return frame.cropped(y, x, h, w)
-        return frame
+                    return view.cropped(y, x, h, w)
+        return view

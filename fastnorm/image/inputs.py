@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastnorm.arrays.containers import Array, Data, is_instance
-from fastnorm.arrays.device import DeviceArray
-from fastnorm.arrays.output import unwrap
-from fastnorm.core.dtypes import DType
-from fastnorm.core.layout import Ints
+from fastnorm.arrays import containers, output
+from fastnorm.arrays.device import DeviceArray, restrided
+from fastnorm.core.types import Array, Data, DType
 from fastnorm.sources.files import expanded, is_stored
-from fastnorm.sources.formats.images import pictures_in
+from fastnorm.sources.formats.images import images_in
 
 LAYOUTS = "hwc", "chw"
 _PLAIN_MODES = "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B"
@@ -24,7 +22,7 @@ def check_layout(layout: str, argument: str) -> None:
 
 
 def is_pillow(image: Data) -> bool:
-    return is_instance(image, "PIL.Image", "Image")
+    return containers.is_instance(image, "PIL.Image", "Image")
 
 
 def pixels_of(image: Data) -> Data:
@@ -36,21 +34,12 @@ def pixels_of(image: Data) -> Data:
     return np.asarray(image)
 
 
-def picture_paths(images: Data) -> list[Path] | None:
+def image_paths(images: Data) -> list[Path] | None:
     """The files, if `images` is a folder, a file, a glob or a list of them."""
     if not is_stored(images):
         return None
-    named = (
-        path
-        for item in (images if isinstance(images, list | tuple) else [images])
-        for path in expanded(item)
-    )
-    return [each for path in named for each in (pictures_in(path) if path.is_dir() else [path])]
-
-
-def restrided(x: Array, shape: Ints, strides: Ints, offset: int = 0) -> Array:
-    """Another view of a GPU array's memory."""
-    return x._replace(address=x.address + offset, shape=shape, strides=strides)
+    paths = expanded(images)
+    return [each for path in paths for each in (images_in(path) if path.is_dir() else [path])]
 
 
 def as_batch(x: Array, layout: str, argument: str = "images") -> Array:
@@ -80,7 +69,7 @@ def with_channels(batch: Array, first: int, step: int, count: int) -> Array:
 
 def batch_of(data: Data, layout: str) -> tuple[Array, Array]:
     """The memory of `data` as it is, and as a batch."""
-    x, mask = unwrap(data, "images")
+    x, mask = output.unwrap(data, "images")
     if mask is not None:
         raise TypeError("images must not be masked; mark missing pixels of a float image with NaN")
     return x, as_batch(x, layout)

@@ -1,11 +1,12 @@
 """The recipes that well-known models were trained with."""
 
 import difflib
-import fnmatch
+from fnmatch import fnmatchcase
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastnorm.core.arguments import check_flags
 from fastnorm.image import geometry as g
 from fastnorm.image.recipe import ColorJitter, Normalization, Recipe
 
@@ -67,9 +68,8 @@ def preset(
     >>> preset("inception_v3", to_layout="chw")(np.zeros((375, 500, 3), np.uint8)).shape
     (3, 299, 299)
     """
-    is_vgg, is_inception = (
-        any(fnmatch.fnmatchcase(name, p) for p in each) for each in (_VGG, _INCEPTION)
-    )
+    check_flags(train=train, keep_aspect=keep_aspect)
+    is_vgg, is_inception = (any(fnmatchcase(name, p) for p in each) for each in (_VGG, _INCEPTION))
     sides = g.sides_of(_SIZES.get(name, 224) if size is None else size)
     if not keep_aspect and (train or not is_vgg):
         raise ValueError("keep_aspect=False is only for VGG's evaluation recipe")

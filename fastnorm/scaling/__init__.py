@@ -1,67 +1,45 @@
 """`Scaling`: each feature's parameters, and the one pass that applies them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnorm import engines as backend
-from fastnorm.arrays.containers import Array, Data
-from fastnorm.arrays.device import part_of
-from fastnorm.core import archive as storage
-from fastnorm.core.dtypes import Floats, dtype_name
-from fastnorm.core.layout import Ints
-from fastnorm.core.schema import (
-    Names,
-    Pattern,
-    describe,
-    feature_count,
-    feature_label,
-    feature_shape,
-    named,
-    reduced_axes,
-)
-from fastnorm.engines.jobs import Domain, FaultError, Mapping
-from fastnorm.formulas.moments import Moments
-from fastnorm.scaling.families import FAMILIES
-from fastnorm.sources import dask as clusters
-from fastnorm.sources.chunk import take
-from fastnorm.transform import Transform
+from fastnorm import engines
+from fastnorm.core import archive
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Data, Device, Floats
+from fastnorm.engines.cpu.summaries import evaluate
+from fastnorm.engines.faults import FaultError
+from fastnorm.engines.jobs import CurveMap
+from fastnorm.formulas.curves import is_infinite
+from fastnorm.formulas.ops import Real
+from fastnorm.formulas.rules import Rule, is_usable
+from fastnorm.scaling.families import FAMILIES, Constants
+from fastnorm.sources.chunk import Chunk
+from fastnorm.statistics.training import Training
+from fastnorm.transform import Transform, explain_fault
 
 _MAX_SHORTCUTS = 16
-
-
-def _nothing_to_do(x: Array, mask: Array | None, out: Array) -> None:
-    """What maps an empty array."""
 
 
 class Scaling(Transform):
     """A transform that sends each value through its own feature's curve."""
 
     _family: str
-    _parameters: Floats
+    _rows: Floats  # of parameters, with a column for each feature
     _constants: tuple[float, ...]
+    _maps: tuple[CurveMap, CurveMap]  # forward and inverse
 
     def __init__(
-        self,
-        method: str,
-        pattern: Pattern,
-        family: str,
-        parameters: Any,
-        constants: tuple[float, ...] = (),
+        self, method: str, schema: Schema, family: str, parameters: Any, constants: Constants = ()
     ) -> None:
-        table = np.ascontiguousarray(parameters, np.float64).reshape(len(parameters), -1)
-        table.flags.writeable = False
-        forward, inverse = FAMILIES[family].mappings(table, constants)
-        vars(self).update(
-            method=method,
-            _pattern=pattern,
-            _family=family,
-            _parameters=table,
-            _constants=constants,
-            _forward=forward,
-            _inverse=inverse,
-        )
+        rows = np.ascontiguousarray(parameters, float).reshape(len(parameters), schema.features)
+        rows.flags.writeable = False
+        vars(self).update(method=method, schema=schema, result_schema=schema, _rows=rows)
+        maps = FAMILIES[family].maps(rows, constants)
+        vars(self).update(_family=family, _constants=constants, _maps=maps)
 
     @property
     def center(self) -> Floats:
@@ -79,10 +57,10 @@ class Scaling(Transform):
         return self._shown("knots")
 
     def _named_parameters(self) -> dict[str, Floats]:
-        table = self._parameters.reshape(len(self._parameters), *feature_shape(self._pattern))
+        rows = self._rows.reshape(len(self._rows), *self.schema.feature_shape)
         if self._family == "polyline":
-            return {"knots": table}
-        return {"center": table[0, ...], "scale": table[1, ...]}
+            return {"knots": rows}
+        return {"center": rows[0, ...], "scale": rows[1, ...]}
 
     def _shown(self, name: str) -> Floats:
         if name not in self._named_parameters():
@@ -99,66 +77,68 @@ class Scaling(Transform):
         >>> fit.minmax([[0, 10], [4, 30]]).select(1).inverse([0.0, 0.5, 1.0])
         array([10., 20., 30.])
         """
-        shape = feature_shape(self._pattern)
+        shape = self.schema.feature_shape
         if len(shape) != 1:
             raise ValueError(f"select needs features along one axis, but these have shape {shape}")
         picks = features if isinstance(features, slice) else np.asarray(features)
-        names = np.array(self.names or ())
+        names = self.names or ()
         if isinstance(picks, np.ndarray) and picks.dtype.kind == "U":
-            if not np.isin(picks, names).all():
+            places = {name: i for i, name in enumerate(names)}
+            if not places.keys() >= set(picks.flat):
                 raise ValueError(f"features must be among the names {self.names}, not {features!r}")
-            picks = (picks[..., None] == names).argmax(axis=-1)
+            picks = np.reshape([places[name] for name in picks.flat], picks.shape)
         try:
             chosen = np.arange(shape[0])[picks]
         except IndexError as error:
             raise ValueError(f"features must pick among {shape[0]} features: {error}") from None
         if chosen.ndim > 1:
             raise ValueError(f"features must be flat, not of shape {chosen.shape}")
-        axis = self._pattern.index(shape[0])
-        pattern = (*self._pattern[:axis], *chosen.shape, *self._pattern[axis + 1 :])
-        pattern = named(pattern, self.names and tuple(names[chosen].ravel().tolist()))
-        return Scaling(
-            self.method, pattern, self._family, self._parameters[:, chosen], self._constants
-        )
+        old, axis = self.schema.shape, self.schema.shape.index(shape[0])
+        schema = Schema((*old[:axis], *chosen.shape, *old[axis + 1 :]))
+        schema = schema.named(self.names and tuple(names[i] for i in chosen.flat))
+        parameters = self._rows[:, chosen]
+        return Scaling(self.method, schema, self._family, parameters, self._constants)
 
-    def _strictly(self, x: Data, inverse: bool, out: Data | None = None, dtype: Any = None) -> Data:
-        """Like calling it or its inverse, except that an infinity in `x` is an error."""
-        mapping = self._inverse if inverse else self._forward
-        return self._apply(mapping.refusing_infinity, x, out, dtype, None)
+    def strict(self) -> "Scaling":
+        # The same, except that on the CPU an infinity in its input is an error.
+        if "_strict" not in vars(self):
+            twin = Scaling(self.method, self.schema, self._family, self._rows, self._constants)
+            vars(twin)["_maps"] = tuple(replace(each, refused=is_infinite) for each in twin._maps)
+            vars(self)["_strict"] = twin
+        return vars(self)["_strict"]
 
-    def _apply(
-        self, mapping: Mapping, data: Data, out: Data | None, dtype: Any, device: str | None
-    ) -> Data:
+    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
         # A plain array laid out like an earlier one skips the checks, which cost more than a row.
-        key = shortcut = mask = taken = None
-        if type(data) is np.ndarray and out is None and device is None and dtype.__hash__:
-            key = data.shape, data.strides, data.dtype, dtype
-            shortcut = mapping.prepared.get(key)
-        if shortcut:
-            run, result_type, axes = shortcut
-            x = data
-            result = target = np.empty_like(data, result_type)
-        elif clusters.is_dask(data):
-            return self._lazily(mapping, data, out, dtype, device)
-        else:
-            taken = take(data, "x", self.names).bound_for(out)
-            x, mask = taken.x, taken.mask
-            axes = reduced_axes(x.shape, self._pattern, "x", batches=True)
-            engine = backend.choose(x, device)
-            result, target = taken.output(out, dtype, engine)
-            run = engine.mapper(mapping, x, mask, target, axes) if x.size else _nothing_to_do
-            if key and len(mapping.prepared) < _MAX_SHORTCUTS:
-                mapping.prepared[key] = run, target.dtype, axes
+        if type(x) is np.ndarray and out is None and device is None and dtype.__hash__:
+            shortcut = self._maps[inverse].prepared.get((x.shape, x.strides, x.dtype, dtype))
+            if shortcut:
+                run, result_type = shortcut
+                try:
+                    run(x, None, result := np.empty_like(x, result_type))
+                    return result
+                except FaultError:
+                    pass  # the long way explains it
+        return super()._run(inverse, x, out, dtype, device)
+
+    def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
+        x, curve_map = chunk.x, self._maps[bool(inverse)]
+        engine = engines.choose(x, device)
+        result, target = chunk.output(out, dtype, engine)
+        if not x.size:
+            return result
+        run = engine.mapper(curve_map, x, chunk.mask, target, chunk.axes)
+        plain = type(chunk.data) is np.ndarray and out is None and device is None
+        if plain and dtype.__hash__ and len(curve_map.prepared) < _MAX_SHORTCUTS:
+            curve_map.prepared[x.shape, x.strides, x.dtype, dtype] = run, target.dtype
         try:
-            run(x, mask, target)
+            run(x, chunk.mask, target)
         except FaultError as fault:
-            raise explain_fault(
-                fault, x, target, axes, out is not None, mapping.domain, self.names
-            ) from None
-        return taken.dressed(result, self._pattern) if taken and out is None else result
+            place = x, target, chunk.axes, out is not None
+            raise explain_fault(fault, *place, curve_map.domain, self.names) from None
+        return result
 
     def __repr__(self) -> str:
-        fields = [f"{self.method} for data shaped {describe(self._pattern)}"]
+        fields = [f"{self.method} for data shaped {self.schema}"]
         for name, values in self._named_parameters().items():
             shown = np.array2string(values, threshold=6, formatter={"all": "{:.6g}".format})
             fields.append(f"{name}={' '.join(shown.split())}")
@@ -168,46 +148,43 @@ class Scaling(Transform):
             fields.append("clip=True")
         return f"<Transform {', '.join(fields)}>"
 
-    def __getstate__(self) -> storage.Members:
-        return storage.members_of(
-            "transform",
-            method=self.method,
-            **storage.encode_pattern(self._pattern),
-            curve=self._family,
-            parameters=self._parameters,
-            constants=np.array(self._constants, np.float64),
-        )
+    def __getstate__(self) -> archive.Members:
+        if not FAMILIES[self._family].accepts(self._rows, self._constants):
+            raise ValueError("cannot save a centre or scale that is infinite, or nearly so")
+        curve = {"curve": self._family, "constants": np.array(self._constants, np.float64)}
+        return self._members("transform", parameters=self._rows, **curve)
 
-    def __setstate__(self, members: storage.Members) -> None:
-        saved = storage.Saved(members)
-        pattern, family = saved.pattern(), saved.text("curve")
+    def __setstate__(self, members: archive.Members) -> None:
+        saved = archive.Saved(members)
+        schema, family = saved.schema(), saved.text("curve")
         constants = tuple(saved.vector("constants").tolist())
         if family not in FAMILIES:
             raise ValueError(f"its curve {family!r} is unknown; a newer fastnorm may read it")
-        parameters = saved.table("parameters", None, feature_count(pattern))
+        parameters = saved.matrix("parameters", None, schema.features)
         valid = FAMILIES[family].accepts(parameters, constants)
         saved.require(valid, f"its parameters do not describe a {family} curve")
-        Scaling.__init__(self, saved.text("method"), pattern, family, parameters, constants)
+        Scaling.__init__(self, saved.text("method"), schema, family, parameters, constants)
 
 
-def explain_fault(
-    fault: FaultError,
-    x: Array,
-    out: Array,
-    axes: Ints,
-    given: bool,
-    domain: Domain | None = None,
-    names: Names = None,
-) -> ValueError:
-    feature = feature_label([i for axis, i in enumerate(fault.index) if axis not in axes], names)
-    element = part_of(x, (*(slice(i, i + 1) for i in fault.index), ...))
-    value = Moments(*backend.choose(element, None).moments(element, None, None, ())).low.item()
-    message = f"the value {value:.9g} at index {fault.index}, in {feature}, "
-    if domain and not domain.holds(value):
-        message += f"must be {domain.description}"
-    else:
-        message += f"has a result too large for {dtype_name(out.dtype)}"
-        message += "; ask for a wider dtype" if out.dtype.itemsize < 8 else ""
-    if given:
-        message += ". In out, such entries keep their input value and the rest are transformed"
-    return ValueError(message)
+def from_rule(
+    train: Training,
+    rule: Rule,
+    options: Constants = (),
+    family: str = "linear",
+    constants: Constants = (),
+) -> Scaling:
+    """`options` are for the rule, and `constants` for the family's curves."""
+    parameters, usable = evaluate(rule, train.summary.moments, options)
+    if not usable:  # say which feature, and why
+        return from_parameters(train, parameters[0], parameters[1], family, constants)
+    return Scaling(train.method, train.schema, family, parameters, constants)
+
+
+def from_parameters(
+    train: Training, center: Real, scale: Real, family: str = "linear", constants: Constants = ()
+) -> Scaling:
+    m = train.finite().moments
+    train.refuse_spread(~is_usable(m, center, scale))
+    seen = m.weight > 0
+    parameters = np.where(seen, center, np.nan), np.where(seen, scale, np.nan)
+    return Scaling(train.method, train.schema, family, parameters, constants)

@@ -5,25 +5,21 @@
 array([[0., 2.]])
 """
 
-from fastnorm.core.optional import need
+from fastnorm.core.optional import import_optional
 
-need("sklearn", "fastnorm.sklearn", "scikit-learn")
+import_optional("sklearn", "fastnorm.sklearn", "scikit-learn")
 
 from fastnorm.sklearn.functions import maxabs_scale, minmax_scale, robust_scale, scale
-from fastnorm.sklearn.norms import Normalizer, normalize  # noqa: E402
+from fastnorm.sklearn.norms import Normalizer, normalize
 from fastnorm.sklearn.scalers import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
-from fastnorm.sklearn.whitener import Whitener  # noqa: E402
+from fastnorm.sklearn.whitener import Whitener
 
 __all__ = [
-    "MaxAbsScaler",
-    "MinMaxScaler",
-    "Normalizer",
-    "RobustScaler",
     "StandardScaler",
+    "MinMaxScaler",
+    "MaxAbsScaler",
+    "RobustScaler",
+    "Normalizer",
     "Whitener",
-    "maxabs_scale",
-    "minmax_scale",
-    "normalize",
-    "robust_scale",
-    "scale",
 ]
+__all__ += ["scale", "minmax_scale", "maxabs_scale", "robust_scale", "normalize"]

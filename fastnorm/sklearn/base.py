@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
-from fastnorm.arrays.containers import Data
-from fastnorm.core.schema import Pattern, named
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Data
 from fastnorm.scaling import Scaling
-from fastnorm.scaling.fitting import Training
 from fastnorm.sklearn.inputs import Input, checked_input
+from fastnorm.sklearn.internals import check_sample_weight
 from fastnorm.statistics import Stats, stats
+from fastnorm.statistics.training import Training
 
 # Not every name that ends in an underscore: a subclass may have set its own before calling `fit`.
 _FITTED = {
@@ -31,29 +32,32 @@ class Adapter(TransformerMixin, BaseEstimator):
         for name in _FITTED & vars(self).keys():
             delattr(self, name)
 
-    def _pattern(self, features: int) -> Pattern:
+    def _schema(self, features: int) -> Schema:
         names = tuple(getattr(self, "feature_names_in_", ()))
-        return named((None, features), names if len(set(names)) == len(names) else None)
+        return Schema((None, features)).named(names if len(set(names)) == len(names) else None)
 
-    def _with_chunk(self, X: Input, sample_weight: Data | None, cov: bool = False) -> Stats:
+    def _with_chunk(self, X: Input, sample_weight: Data, cov: bool = False) -> Stats:
         """The statistics so far together with those of `X`, which are not yet kept."""
         if sample_weight is not None:
             as_long = np.empty((X.shape[0], 0))
-            sample_weight = _check_sample_weight(sample_weight, as_long, dtype=np.float64)
+            sample_weight = check_sample_weight(sample_weight, as_long, dtype=np.float64)
         with X:
             chunk = stats(X.data, weights=sample_weight, cov=cov)
             self._training(chunk).finite()
-        return self._stats + chunk if "_stats" in vars(self) else chunk
+        total = self._stats + chunk if "_stats" in vars(self) else chunk
+        self._training(total).summary.refuse_rounded_integers()
+        return total
 
     def _training(self, s: Stats) -> Training:
-        table = s._state()[1]
-        return Training(type(self).__name__, self._pattern(table.shape[1]), table)
+        summary = s.summary()
+        named = summary._replace(schema=self._schema(summary.schema.features))
+        return Training(type(self).__name__, named)
 
 
 class Scaler(Adapter, metaclass=abc.ABCMeta):
     # What `transform` depends on. Programs set these by hand, and then they rule.
     _settings: ClassVar[tuple[str, ...]]
-    _formats: tuple[str, ...]  # of sparse input to `transform`
+    sparse_formats: tuple[str, ...]  # of sparse input to `transform`
 
     @abc.abstractmethod
     def _from_attributes(self) -> Scaling:
@@ -87,16 +91,16 @@ class Scaler(Adapter, metaclass=abc.ABCMeta):
         self, method: str, center: Any, scale: Any, family: str = "linear", ends: Any = ()
     ) -> Scaling:
         features = getattr(self, "n_features_in_", 1)
-        table = np.array(np.broadcast_arrays(center, scale, np.empty(features))[:2], np.float64)
-        if table.ndim != 2 or (table[1] == 0).any():
+        rows = np.array(np.broadcast_arrays(center, scale, np.empty(features))[:2], np.float64)
+        if rows.ndim != 2 or (rows[1] == 0).any():
             raise ValueError("scale_ must have a number other than 0 for each feature")
-        return Scaling(method, self._pattern(table.shape[1]), family, table, ends)
+        return Scaling(method, self._schema(rows.shape[1]), family, rows, ends)
 
     def _input(self, X: Data, reset: bool, formats: tuple[str, ...]) -> Input:
-        taken = checked_input(self, X, reset=reset, sparse=formats)
-        if formats and type(X) is not np.ndarray and taken.is_sparse:
+        checked = checked_input(self, X, reset=reset, sparse=formats)
+        if formats and type(X) is not np.ndarray and checked.is_sparse:
             self._refuse_sparse("center")
-        return taken
+        return checked
 
     def _chunk(self, X: Data, formats: tuple[str, ...]) -> Input:
         """Input to `partial_fit`, which can go on only from statistics that it took itself."""
@@ -109,12 +113,12 @@ class Scaler(Adapter, metaclass=abc.ABCMeta):
 
     def _forward(self, X: Data, copy: bool) -> Data:
         transform = self.to_transform()
-        with self._input(X, False, self._formats) as taken:
-            return transform._strictly(taken.data, False, **taken.destination(copy))
+        with self._input(X, False, self.sparse_formats) as checked:
+            return transform.strict()(checked.data, **checked.destination(copy))
 
     def _backward(self, X: Data, copy: bool) -> Data:
         transform = self.to_transform()
-        with Input(X, self, sparse=self._formats) as taken:
-            if taken.is_sparse:
+        with Input(X, self, sparse=self.sparse_formats) as checked:
+            if checked.is_sparse:
                 self._refuse_sparse("uncenter")
-            return transform._strictly(taken.data, True, **taken.destination(copy))
+            return transform.strict().inverse(checked.data, **checked.destination(copy))

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
-from fastnorm.arrays.columns import Columns
-from fastnorm.arrays.containers import Data, is_instance
+from fastnorm.arrays.columns import ColumnMatrix
+from fastnorm.arrays.containers import is_instance, refuse_masked_items
 from fastnorm.arrays.frames import Frame, PandasFrame, frame_of
 from fastnorm.arrays.sparse import is_sparse
-from fastnorm.core.dtypes import FLOAT64, DType
-from fastnorm.sources.chunk import Intake, take
+from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Data, DType
+from fastnorm.sources.chunk import Chunk, FrameChunk, as_chunk
 from fastnorm.statistics import stats
 
 _FLOATS = np.float64, np.float32, np.float16
@@ -33,6 +35,17 @@ def _float_type(*dtypes: DType) -> DType:
 def _is_dense_and_numeric(frame: Frame) -> bool:
     sparse = (is_instance(kind, "pandas", "SparseDtype") for kind in set(frame.kinds))
     return all(frame.native.shape) and all(map(_is_readable, set(frame.dtypes))) and not any(sparse)
+
+
+class _Matrix(FrameChunk):
+    """A frame's values, whose results stay arrays."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame, range(len(frame.dtypes)))
+        self.names = ()
+
+    def restore(self, result: Data, target: Schema) -> Data:
+        return result
 
 
 class Input:
@@ -54,27 +67,26 @@ class Input:
         """
         self.given, self._estimator, self._allow_nan = X, estimator, allow_nan
         self.values: Data = X
+        self._chunk: Chunk | None = None
         if type(X) is np.ndarray and X.ndim == 2 and X.size and _is_readable(X.dtype):
             self.dtype = X.dtype if X.dtype in _FLOATS else FLOAT64
         elif (frame := frame_of(X)) and _is_dense_and_numeric(frame):
-            self.values = frame.values(range(len(frame.dtypes)))
+            self._chunk = _Matrix(frame)
+            self.values = self._chunk.x
             self.given = None  # a frame is never changed
             plain = frame.has_numpy_types if isinstance(frame, PandasFrame) else narrow
             self.dtype = _float_type(*set(frame.dtypes)) if plain else FLOAT64
         else:
+            refuse_masked_items(X, "X")
             numbers = _is_readable(X.dtype) if is_sparse(X) else False
-            self.values = check_array(
-                np.ma.filled(X.astype(_float_type(X.dtype)), np.nan) if np.ma.isMA(X) else X,
-                accept_sparse=sparse or False,
-                dtype=None if numbers else _FLOATS,
-                ensure_all_finite=False,
-                ensure_2d=not flat,
-                estimator=estimator,
-                input_name="X",
-            )
+            filled = np.ma.filled(X.astype(_float_type(X.dtype)), np.nan) if np.ma.isMA(X) else X
+            rules = {"dtype": None if numbers else _FLOATS, "ensure_2d": not flat}
+            self.values = self._check(filled, sparse or False, ensure_all_finite=False, **rules)
             self.dtype = _float_type(self.values.dtype)
         self.shape = self.values.shape
-        self._taken: Intake | None = None
+
+    def _check(self, values: Data, sparse: Any, **rules: Any) -> Data:
+        return check_array(values, sparse, estimator=self._estimator, input_name="X", **rules)
 
     @property
     def is_sparse(self) -> bool:
@@ -83,13 +95,13 @@ class Input:
     @property
     def data(self) -> Data:
         """What to pass to fastnorm, which then checks a sparse matrix only once."""
-        if self._taken is None and type(self.values) is not np.ndarray:
-            self._taken = take(self.values, "X")
-        return self._taken or self.values
+        if self._chunk is None and type(self.values) is not np.ndarray:
+            self._chunk = as_chunk(self.values, "X")
+        return self._chunk or self.values
 
     def gathered(self) -> Data:
         """The values, with separate columns copied into one array."""
-        return self.values.whole() if isinstance(self.values, Columns) else self.values
+        return self.values.whole() if isinstance(self.values, ColumnMatrix) else self.values
 
     def destination(self, copy: bool) -> dict[str, Any]:
         """Where a result goes. Before it may overwrite the input, that is checked whole."""
@@ -102,7 +114,7 @@ class Input:
         return {"out": values}
 
     def require_finite(self, values: Data) -> None:
-        s = stats(values, None)
+        s = stats(Chunk(None, values) if isinstance(values, ColumnMatrix) else values, None)
         gaps = s.count() < values.size and not self._allow_nan
         if gaps or np.isinf([s.min(), s.max()]).any():
             raise ValueError("X is not finite, or its result overflows")
@@ -112,25 +124,18 @@ class Input:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         if isinstance(error, ValueError):
-            check_array(
-                self.gathered(),
-                accept_sparse=True,
-                ensure_2d=False,
-                ensure_all_finite="allow-nan" if self._allow_nan else True,
-                estimator=self._estimator,
-                input_name="X",
-            )
+            finite = "allow-nan" if self._allow_nan else True
+            self._check(self.gathered(), True, ensure_2d=False, ensure_all_finite=finite)
 
 
 def checked_input(estimator: Any, X: Data, *, reset: bool, **options: Any) -> Input:
     """As `validate_data` does, record the features of `X` or compare them with the record."""
-    state, taken = vars(estimator), Input(X, estimator, **options)
+    state, checked = vars(estimator), Input(X, estimator, **options)
     if type(X) is np.ndarray and "feature_names_in_" not in state:
         if reset:
-            estimator.n_features_in_ = taken.shape[1]
-        if state.get("n_features_in_") == taken.shape[1]:
-            return taken
-    validate_data(
-        estimator, X if hasattr(X, "shape") else taken.values, reset=reset, skip_check_array=True
-    )
-    return taken
+            estimator.n_features_in_ = checked.shape[1]
+        if state.get("n_features_in_") == checked.shape[1]:
+            return checked
+    shaped = X if hasattr(X, "shape") else checked.values
+    validate_data(estimator, shaped, reset=reset, skip_check_array=True)
+    return checked

@@ -4,41 +4,38 @@ import math
 from typing import Any, Self
 
 from sklearn import preprocessing
-from sklearn.base import _fit_context
-from sklearn.utils._param_validation import StrOptions
 
-from fastnorm import functions as oneshot
-from fastnorm.arrays.containers import Data
+from fastnorm import functions
+from fastnorm.core.types import Data
 from fastnorm.sklearn.base import Adapter
 from fastnorm.sklearn.functions import validated
 from fastnorm.sklearn.inputs import Input, checked_input
+from fastnorm.sklearn.internals import StrOptions, check_parameters, fitting
 
-_SCALERS = {
-    name: oneshot.NORMS[order]._replace(complete=True)
-    for name, order in {"l1": 1, "l2": 2, "max": math.inf}.items()
-}
-
-
-def _normalized(taken: Input, norm: str, axis: int, copy: bool) -> Data:
-    destination = {"out": None, "dtype": None} | taken.destination(copy)
-    return oneshot.fit_and_apply(_SCALERS[norm], taken.data, axis, **destination)
+_ORDERS = {"l1": 1, "l2": 2, "max": math.inf}
+_METHODS = {name: functions.NORMS[p]._replace(refuses_nan=True) for name, p in _ORDERS.items()}
 
 
-@validated(norm=[StrOptions(set(_SCALERS))], return_norm=["boolean"])
+def _normalized(checked: Input, norm: str, axis: int, copy: bool) -> Data:
+    destination = {"out": None, "dtype": None} | checked.destination(copy)
+    return functions.fit_and_apply(_METHODS[norm], checked.data, axis, **destination)
+
+
+@validated(norm=[StrOptions(set(_METHODS))], return_norm=["boolean"])
 def normalize(
     X: Data, norm: str = "l2", *, axis: int = 1, copy: bool = True, return_norm: bool = False
 ) -> Any:
     """Divide each row or column by its norm, as `sklearn.preprocessing.normalize`."""
     formats = ("csr",) if axis else ("csc",)
-    with Input(X, "the normalize function", sparse=formats, allow_nan=False) as taken:
+    with Input(X, "the normalize function", sparse=formats, allow_nan=False) as checked:
         if not return_norm:
-            return _normalized(taken, norm, axis, copy)
-        if taken.is_sparse and norm != "max":
+            return _normalized(checked, norm, axis, copy)
+        if checked.is_sparse and norm != "max":
             raise NotImplementedError(
                 "return_norm=True is not implemented for sparse matrices with norm 'l1' or 'l2'"
             )
-        norms = oneshot.norms(_SCALERS[norm], taken.data, axis).astype(taken.dtype)
-        return _normalized(taken, norm, axis, copy), norms
+        norms = functions.norms(_METHODS[norm], checked.data, axis).astype(checked.dtype)
+        return _normalized(checked, norm, axis, copy), norms
 
 
 class Normalizer(Adapter, preprocessing.Normalizer):
@@ -47,20 +44,20 @@ class Normalizer(Adapter, preprocessing.Normalizer):
     def _input(self, X: Data, reset: bool) -> Input:
         return checked_input(self, X, reset=reset, sparse=("csr",), allow_nan=False, narrow=True)
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @fitting
     def fit(self, X: Data, y: None = None) -> Self:
         """Only checks `X`, and records its features."""
-        with self._input(X, reset=True) as taken:
-            taken.require_finite(taken.values.data if taken.is_sparse else taken.values)
+        with self._input(X, reset=True) as checked:
+            checked.require_finite(checked.values.data if checked.is_sparse else checked.values)
         return self
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @fitting
     def fit_transform(self, X: Data, y: None = None) -> Data:
-        with self._input(X, reset=True) as taken:
-            return _normalized(taken, self.norm, 1, self.copy)
+        with self._input(X, reset=True) as checked:
+            return _normalized(checked, self.norm, 1, self.copy)
 
     def transform(self, X: Data, copy: bool | None = None) -> Data:
-        if self.norm not in _SCALERS:
-            self._validate_params()
-        with self._input(X, reset=False) as taken:
-            return _normalized(taken, self.norm, 1, self.copy if copy is None else copy)
+        if self.norm not in _METHODS:
+            check_parameters(self)
+        with self._input(X, reset=False) as checked:
+            return _normalized(checked, self.norm, 1, self.copy if copy is None else copy)

@@ -2,24 +2,36 @@
 
 import warnings
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, _fit_context
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastnorm import fit
-from fastnorm.arrays.containers import Data
-from fastnorm.core.dtypes import Floats
+from fastnorm.core.types import Data, Floats
 from fastnorm.sklearn.base import Adapter
 from fastnorm.sklearn.inputs import Input, checked_input
+from fastnorm.sklearn.internals import Hooks, Interval, RealNotInt, StrOptions, fitting
 from fastnorm.whitening import METHODS, Whitening
 
 _SMALL_COVARIANCE = 1024  # features
 
 
-class Whitener(Adapter):
+_CONSTRAINTS = {
+    "method": [StrOptions(set(METHODS))],
+    "eps": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+    "n_components": [
+        Interval(Integral, 1, None, closed="left"),
+        Interval(RealNotInt, 0, 1, closed="right"),
+        None,
+    ],
+    "ddof": [Interval(Real, 0, None, closed="left")],
+    "copy": ["boolean"],
+}
+
+
+class Whitener(Hooks, Adapter, constraints=_CONSTRAINTS):
     """Decorrelates the features. The parameters but `copy` are those of `fastnorm.fit.whiten`.
 
     Once fitted it has `mean_`, `n_samples_seen_`, `eigenvalues_`, `eps_`, `rank_` and
@@ -28,18 +40,6 @@ class Whitener(Adapter):
     >>> Whitener(ddof=1).fit([[0, 1], [1, 0], [-1, 0]]).transform([[1, 0]]).round(4)
     array([[ 1.    , -0.5774]])
     """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "method": [StrOptions(set(METHODS))],
-        "eps": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
-        "n_components": [
-            Interval(Integral, 1, None, closed="left"),
-            Interval(RealNotInt, 0, 1, closed="right"),
-            None,
-        ],
-        "ddof": [Interval(Real, 0, None, closed="left")],
-        "copy": ["boolean"],
-    }
 
     def __init__(
         self,
@@ -64,30 +64,30 @@ class Whitener(Adapter):
             # As elsewhere in scikit-learn, so that a search can cross the two parameters.
             warnings.warn(f"n_components is ignored by method={self.method!r}", stacklevel=2)
             del options["n_components"]
-        return fit.whiten(data, **options)._renamed(self._pattern(self.n_features_in_))
+        return fit.whiten(data, **options).named(self._schema(self.n_features_in_).names)
 
-    def _add(self, taken: Input, sample_weight: Data | None) -> None:
-        self._stats = s = self._with_chunk(taken, sample_weight, cov=True)
+    def _add(self, checked: Input, sample_weight: Data) -> None:
+        self._stats = s = self._with_chunk(checked, sample_weight, cov=True)
         self.mean_, self.n_samples_seen_ = s.mean(), s.count()[0]
         self._fitted: Whitening | None = None
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self, X: Data, y: None = None, sample_weight: Data | None = None) -> Self:
+    @fitting
+    def fit(self, X: Data, y: None = None, sample_weight: Data = None) -> Self:
         self._forget()
-        with checked_input(self, X, reset=True, allow_nan=False) as taken:
-            samples, features = taken.shape
+        with checked_input(self, X, reset=True, allow_nan=False) as checked:
+            samples, features = checked.shape
             if samples == 1:
                 raise ValueError("cannot whiten 1 sample; partial_fit takes them one at a time")
             if features > max(samples, _SMALL_COVARIANCE) and sample_weight is None:
-                self._fitted = self._decompose(taken.data)
+                self._fitted = self._decompose(checked.data)
                 self.mean_, self.n_samples_seen_ = self._fitted.center.copy(), samples
             else:
-                self._add(taken, sample_weight)
+                self._add(checked, sample_weight)
                 self.to_transform()
         return self
 
-    @_fit_context(prefer_skip_nested_validation=True)
-    def partial_fit(self, X: Data, y: None = None, sample_weight: Data | None = None) -> Self:
+    @fitting
+    def partial_fit(self, X: Data, y: None = None, sample_weight: Data = None) -> Self:
         """Take in more samples, however few. The decomposition waits until it is needed."""
         first = not hasattr(self, "n_samples_seen_")
         if not first and "_stats" not in vars(self):
@@ -106,11 +106,11 @@ class Whitener(Adapter):
         assert self._fitted
         return self._fitted
 
-    def _mapped(self, function: Any, taken: Input) -> Data:
-        with taken:
+    def _mapped(self, function: Any, checked: Input) -> Data:
+        with checked:
             same_shape = not self.to_transform().method.startswith("pca")
-            result = function(taken.data, **taken.destination(self.copy or not same_shape))
-            taken.require_finite(result[:, 0])  # a gap or an infinity spoils its whole sample
+            result = function(checked.data, **checked.destination(self.copy or not same_shape))
+            checked.require_finite(result[:, 0])  # a gap or an infinity spoils its whole sample
             return result
 
     def transform(self, X: Data) -> Data:
@@ -134,9 +134,7 @@ class Whitener(Adapter):
 
     @property
     def n_components_(self) -> int:
-        return self.to_transform()._forward.product.width
-
-    _n_features_out = n_components_
+        return self.to_transform().result_schema.features
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray[Any, Any]:
         """The input's names or, for the PCA methods, `whitener0`, `whitener1` and so on."""

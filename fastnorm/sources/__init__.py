@@ -1,1 +1,28 @@
-"""Sources."""
+"""One way in for data: whatever a user passes becomes a `Source` of chunks, here."""
+
+import numpy as np
+
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Axes, Data
+from fastnorm.sources.array_files import ArrayFiles
+from fastnorm.sources.dask import DaskArray, DaskFrame
+from fastnorm.sources.files import FileSource
+from fastnorm.sources.memory import InMemory, Stream
+from fastnorm.sources.source import Reading, Source
+from fastnorm.sources.table_files import TableFiles
+
+# The first that accepts the data takes it.
+KINDS: list[type[Source]] = [DaskArray, DaskFrame, TableFiles, ArrayFiles, Stream, InMemory]
+
+
+def open_source(data: Data, reading: Reading, never: tuple[type[Source], ...] = ()) -> Source:
+    """`never` are kinds to pass over, as `Stream` is where a list of arrays means their stack."""
+    if type(data) is np.ndarray:
+        return InMemory(data, reading)
+    kind = next(kind for kind in KINDS if not issubclass(kind, never) and kind.accepts(data))
+    return kind(data, reading)
+
+
+def open_input(x: Data, axes: Axes, schema: Schema | None = None) -> Source:
+    """For data that is transformed into a result of its own kind."""
+    return open_source(x, Reading(axes, schema, transforming=True), never=(Stream, FileSource))

@@ -1,136 +1,153 @@
-"""Data in memory, as the engines read it, and the way from their result back to its kind."""
+"""`Chunk`: some data in memory as engines read it, and the way from a result back to its kind."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from fastnorm import engines as backend
-from fastnorm.arrays.columns import Columns
-from fastnorm.arrays.containers import Array, Data, is_instance
-from fastnorm.arrays.frames import Frame, column_names, frame_of, is_series
+from fastnorm.arrays import containers, sparse
+from fastnorm.arrays.columns import ColumnMatrix
+from fastnorm.arrays.frames import Frame, PandasFrame, frame_of, is_series
 from fastnorm.arrays.output import check_out, float_dtype, prepare_output, unwrap
-from fastnorm.arrays.sparse import Compressed, is_sparse
-from fastnorm.core.dtypes import check_readable, result_dtype
-from fastnorm.core.layout import Ints
-from fastnorm.core.schema import Names, Pattern, named, result_names
+from fastnorm.core.dtypes import is_wide_integer, result_dtype
+from fastnorm.core.schema import Schema, result_names
+from fastnorm.core.types import Array, Data, Ints, Names
+from fastnorm.engines.cpu.sparse import copy_of_indices, may_have_repeats
+from fastnorm.engines.protocol import Engine
+
+# Transforms a chunk into `out`, or into a new array if that is None.
+ChunkFunction: TypeAlias = Callable[["Chunk", Data], Data]
 
 
-class Intake:
-    """An array or tensor `data`, whose memory is `x`."""
+class Chunk:
+    """An array or tensor `data`, whose memory is `x`. Subclasses are for other kinds of data."""
 
-    names: Names = None
+    names: Names = None  # of its columns
+    # Its source sets these.
+    schema: Schema
+    axes: Ints  # the reduced ones
+    weights: Data = None
+    preceding: float = 0  # how many samples came before, or infinity if chunks come in no order
 
     def __init__(self, data: Data, x: Array, mask: Array | None = None) -> None:
         self.data, self.x, self.mask = data, x, mask
 
-    def gathered(self) -> "Intake":
+    def gathered(self) -> Self:
         """With separate columns copied into one array."""
-        if isinstance(self.x, Columns):
+        if isinstance(self.x, ColumnMatrix):
             self.x = self.x.whole()
         return self
 
-    def bound_for(self, out: Data | None) -> "Intake":
-        """Ready to be written to `out`, which separate columns could overlap unseen."""
-        return self if out is None else self.gathered()
+    def wide_integers(self) -> Any:
+        """Whether it holds 64-bit integers: one flag, or one for each column."""
+        return is_wide_integer(self.x.dtype)
 
-    def named(self, pattern: Pattern) -> Pattern:
-        """The pattern with the columns' names, if those are its features."""
-        return named(pattern, self.names) if self.names and pattern[:1] == (None,) else pattern
+    def integer_ranges(self) -> Any:
+        """Each feature's range before rounding to float64, or 0 where that is not known."""
+        if not (isinstance(self.x, np.ndarray) and is_wide_integer(self.x.dtype)):
+            return 0
+        values = self.x if self.mask is None else np.ma.array(self.x, mask=self.mask)
+        return np.ma.filled(values.max(self.axes) - values.min(self.axes), 0).ravel()
 
-    def output(
-        self, out: Data | None, dtype: Any, engine: Any, shape: Ints | None = None
-    ) -> tuple[Data, Array]:
+    def labels(self, axis: int) -> Any:
+        """The pandas index along an axis, if it has one."""
+        return None
+
+    def output(self, out: Data, dtype: Any, engine: Engine, shape: Any = None) -> tuple[Any, Any]:
         """The result, and the memory to write it to."""
-        if isinstance(self.x, Columns):
+        if isinstance(self.x, ColumnMatrix):
             chosen = self.x.dtype if dtype is None else float_dtype(dtype)
             return (np.empty(shape or self.x.shape, chosen, "F"),) * 2
         return prepare_output(self.data, self.x, self.mask, out, dtype, engine, shape)
 
-    def dressed(self, result: Data, pattern: Pattern) -> Data:
-        """A new result, whose features are those of `pattern`, as the kind of data that came in."""
+    def restore(self, result: Data, target: Schema) -> Data:
+        """A new result, which has the schema `target`, as the kind of data that came in."""
         return result
 
+    def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:
+        if out is not None:
+            return function(self.gathered(), out)  # separate columns could overlap it unseen
+        return self.restore(function(self, None), target or self.schema)
 
-class _FrameIntake(Intake):
+
+class FrameChunk(Chunk):
+    """The columns at `places`."""
+
     names: tuple[str, ...]
 
-    def __init__(self, frame: Frame, wanted: Names) -> None:
-        places = frame.find(wanted)
+    def __init__(self, frame: Frame, places: Sequence[int]) -> None:
         super().__init__(None, frame.values(places))
-        self._frame, self.names = frame, tuple(frame.headings[i] for i in places)
+        self.frame, self.places = frame, places
+        self.names = tuple(frame.headings[i] for i in places)
 
-    def dressed(self, result: Data, pattern: Pattern) -> Data:
+    def wide_integers(self) -> Any:
+        wide = set(filter(is_wide_integer, set(self.frame.dtypes)))
+        return bool(wide) and np.array([self.frame.dtypes[i] in wide for i in self.places])
+
+    def integer_ranges(self) -> Any:
+        pairs = zip(self.places, self.wide_integers(), strict=True)
+        ranges = [float(self.frame.exact_range(place)) if wide else 0 for place, wide in pairs]
+        return ranges if self.axes == (0,) else 0
+
+    def labels(self, axis: int) -> Any:
+        if not isinstance(self.frame, PandasFrame):
+            return None
+        return self.frame.native.columns[list(self.places)] if axis else self.frame.native.index
+
+    def restore(self, result: Data, target: Schema) -> Data:
         if result.ndim != 2 or len(result) != self.x.shape[0]:
             return result  # its rows are no longer the frame's
-        names = result_names(self.names, pattern, result.shape[1])
-        return self._frame.rebuilt(self.names, names, result)
+        names = result_names(self.names, target, result.shape[1])
+        return self.frame.rebuilt(self.names, names, result)
 
 
-class _SeriesIntake(Intake):
+def _frame(native: Data) -> Frame:
+    frame = frame_of(native)
+    assert frame
+    return frame
+
+
+class _SeriesChunk(FrameChunk):
     """A column, or one sample."""
 
     def __init__(self, series: Data) -> None:
-        frame = frame_of(series.to_frame())
-        assert frame
-        super().__init__(None, _FrameIntake(frame, frame.headings).gathered().x[:, 0])
-        self._frame, self._series = frame, series
+        frame = _frame(series.to_frame())
+        super().__init__(frame, frame.find(frame.headings))
+        self.x, self.names, self._series = self.gathered().x[:, 0], (), series
 
-    def dressed(self, result: Data, pattern: Pattern) -> Data:
+    def restore(self, result: Data, target: Schema) -> Data:
         if result.shape != self.x.shape:
             return type(self._series)(result)
-        new = self._frame.rebuilt(self._frame.headings, self._frame.headings, result[:, None])
+        new = self.frame.rebuilt(self.frame.headings, self.frame.headings, result[:, None])
         return new.iloc[:, 0].rename(self._series.name) if hasattr(new, "iloc") else new.to_series()
 
 
-class _RowIntake(_FrameIntake):
+class _RowChunk(FrameChunk):
     """A pandas Series whose labels are the names of columns."""
 
     def __init__(self, row: Data, wanted: Names) -> None:
-        frame = frame_of(row.to_frame().T.infer_objects())
-        assert frame
-        super().__init__(frame, wanted)
+        frame = _frame(row.to_frame().T.infer_objects())
+        super().__init__(frame, frame.find(wanted))
         self.x = self.gathered().x[0]
 
-    def dressed(self, result: Data, pattern: Pattern) -> Data:
-        names = result_names(self.names, pattern, len(result))
-        return self._frame.rebuilt(self.names, names, result[None]).iloc[0]
+    def restore(self, result: Data, target: Schema) -> Data:
+        names = result_names(self.names, target, len(result))
+        return self.frame.rebuilt(self.names, names, result[None]).iloc[0]
 
 
-def _compressed(matrix: Data, argument: str) -> Compressed:
-    check_readable(matrix.dtype, argument)
-    line_axis = matrix.ndim - 1 if matrix.format == "csr" else 0
-    starts, lines = np.ascontiguousarray(matrix.indptr), (*matrix.shape, 1)[1 - line_axis]
-    room = min(len(matrix.data), len(matrix.indices))
-    if (
-        len(starts) != lines + 1
-        or starts[0]
-        or starts[-1] > room
-        or (starts[1:] < starts[:-1]).any()
-    ):
-        raise ValueError(f"{argument} is a damaged sparse matrix: its indptr does not fit its data")
-    values, indices = (
-        np.ascontiguousarray(each[: starts[-1]], each.dtype.newbyteorder("="))
-        for each in (matrix.data, matrix.indices)
-    )
-    return Compressed(values, indices, starts, matrix.shape, line_axis)
-
-
-class _SparseIntake(Intake):
+class _SparseChunk(Chunk):
     def __init__(self, data: Data, argument: str) -> None:
         matrix = data if data.format in ("csr", "csc") else data.tocsr()
-        x = _compressed(matrix, argument)
-        if backend.may_have_repeats(x, argument):  # they stand for their sum
+        x = sparse.view_of(matrix, argument)
+        if may_have_repeats(x, argument):  # they stand for their sum
             matrix = matrix.copy()
             matrix.has_canonical_format = matrix.has_sorted_indices = False
             matrix.sum_duplicates()
-            x = _compressed(matrix, argument)
+            x = sparse.view_of(matrix, argument)
         super().__init__(data, x)
         self._matrix = matrix
 
-    def output(
-        self, out: Data | None, dtype: Any, engine: Any, shape: Ints | None = None
-    ) -> tuple[Data, Array]:
+    def output(self, out: Data, dtype: Any, engine: Engine, shape: Any = None) -> tuple[Any, Any]:
         x, chosen = self.x, None if dtype is None else float_dtype(dtype)
         if out is None:
             chosen = result_dtype(x.dtype) if chosen is None else chosen
@@ -138,53 +155,34 @@ class _SparseIntake(Intake):
                 raise TypeError(f"a sparse result must be float32 or float64, not {chosen}")
             values = np.empty(len(x.values), chosen)
             # Its own indices, or sorting one of the two matrices would scramble the other.
-            out = type(self._matrix)((values, engine.copy_of_indices(x), x.starts.copy()), x.shape)
-            return out, x.holding(out.data)
+            out = type(self._matrix)((values, copy_of_indices(x), x.starts.copy()), x.shape)
+            return out, x.with_values(out.data)
         if getattr(out, "format", None) != self._matrix.format or out.shape != x.shape:
             raise TypeError("for a sparse x, out must be CSR or CSC like x, and of its shape")
         check_out(out.data, out.data, chosen, out.data.shape)
+        stored = out.indices[: len(x.values)]
         if out is self.data and out is not self._matrix:
             out.data, out.indices, out.indptr = x.values, x.indices, x.starts
-        elif out is not self.data and not all(
-            map(np.array_equal, (out.indptr, out.indices[: len(x.values)]), (x.starts, x.indices))
-        ):
+        elif not (np.array_equal(out.indptr, x.starts) and np.array_equal(stored, x.indices)):
             raise ValueError("out must store the same entries as x")
         out.data = np.ascontiguousarray(out.data)
-        target = x.holding(out.data[: len(x.values)])
+        target = x.with_values(out.data[: len(x.values)])
         check_out(target.values, x.values, chosen, x.values.shape)
         return out, target
 
 
-def take(data: Data, argument: str, wanted: Names = None) -> Intake:
+def as_chunk(data: Data, argument: str, wanted: Names = None) -> Chunk:
     """`wanted` picks a frame's columns, which by default are its numeric ones."""
     if type(data) is not np.ndarray:
-        if isinstance(data, Intake):
+        if isinstance(data, Chunk):
             return data
-        if isinstance(data, Columns):
-            return Intake(None, data)
         if frame := frame_of(data):
-            return _FrameIntake(frame, wanted)
+            return FrameChunk(frame, frame.find(wanted))
         if is_series(data):
-            labelled = wanted and is_instance(data, "pandas", "Series")
+            labelled = wanted and containers.is_instance(data, "pandas", "Series")
             if labelled and not set(wanted or ()).isdisjoint(map(str, data.index)):
-                return _RowIntake(data, wanted)
-            return _SeriesIntake(data)
-        if is_sparse(data):
-            return _SparseIntake(data, argument)
-    return Intake(data, *unwrap(data, argument))
-
-
-def take_columns(data: Data, columns: Sequence[str]) -> Intake:
-    if not frame_of(data):
-        raise ValueError("columns is for tables, and this data has no column names")
-    return take(data, "data", column_names(columns))
-
-
-class ColumnsOfChunks:
-    """Some columns of each of several frames."""
-
-    def __init__(self, chunks: Iterable[Data], columns: Sequence[str]) -> None:
-        self._chunks, self._columns = chunks, columns
-
-    def __iter__(self) -> Iterator[Intake]:
-        return (take_columns(chunk, self._columns) for chunk in self._chunks)
+                return _RowChunk(data, wanted)
+            return _SeriesChunk(data)
+        if sparse.is_sparse(data):
+            return _SparseChunk(data, argument)
+    return Chunk(data, *unwrap(data, argument))

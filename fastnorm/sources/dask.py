@@ -1,215 +1,178 @@
-"""Dask arrays and DataFrames: reductions are trees of the usual merge, and transforms are lazy.
+"""Dask arrays and DataFrames: a fold is a tree of merges, and a map is lazy.
 
 Dask runs a task on each core already, so every task keeps its kernels on its own thread.
 """
 
+import abc
+import copy
 import functools
-import importlib
+import itertools
+import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from fastnorm import engines as backend
-from fastnorm.arrays.containers import Data, is_instance
-from fastnorm.arrays.output import unwrap
-from fastnorm.core.dtypes import result_dtype
-from fastnorm.core.layout import Ints
-from fastnorm.core.schema import Axes, Names, Pattern, pattern_of, reduced_axes, result_shape
-from fastnorm.formulas.radix import Tree, merged_tallies
-from fastnorm.sources.chunk import take, take_columns
-from fastnorm.sources.weights import aligned_shape
+from fastnorm.arrays.containers import is_instance
+from fastnorm.core.schema import Schema
+from fastnorm.core.slabs import kept_items
+from fastnorm.core.types import Data, Ints
+from fastnorm.engines.cpu.runtime.threads import on_one_thread
+from fastnorm.sources.chunk import Chunk, ChunkFunction
+from fastnorm.sources.source import (
+    NOT_A_TABLE,
+    Merge,
+    Reading,
+    Result,
+    Source,
+    Summarize,
+    merge_all,
+)
+from fastnorm.sources.weights import aligned_shape, by_label, by_position
 
 _FAN_IN = 8
 
 
-def _is_frame(data: Data) -> bool:
-    return is_instance(data, "dask.dataframe", "DataFrame")
+def _is_array(data: Data) -> bool:
+    return is_instance(data, "dask.array", "Array")
 
 
-def is_dask(data: Data) -> bool:
-    return "dask" in sys.modules and (
-        _is_frame(data)
-        or is_instance(data, "dask.array", "Array")
-        or is_instance(data, "dask.dataframe", "Series")
-    )
-
-
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    with backend.on_one_thread():
-        return function(*arguments)
-
-
-def _values(part: Any, names: Names, dtype: Any = None) -> Any:
-    return np.asarray(take(part, "data", names).gathered().x, dtype)
-
-
-def _known(x: Data) -> Data:
+def _with_known_shape(x: Data) -> Data:
     return x.copy().compute_chunk_sizes() if np.isnan(x.size) else x
 
 
-def _whole_along(x: Data, axes: Ints) -> Data:
-    """Rechunked, if need be, so that no block cuts `axes`."""
-    if all(x.numblocks[axis] == 1 for axis in axes):
-        return x
-    return _known(x).rechunk({axis: -1 if axis in axes else "auto" for axis in range(x.ndim)})
+def _summarize(reading: Reading, summarize: Callable[[Chunk], Any], block: Data, w: Data) -> Any:
+    with on_one_thread():
+        chunk = reading.chunk(block)
+        chunk.weights, chunk.preceding = by_label(w, chunk), math.inf
+        return summarize(chunk)
 
 
-def _reduced(x: Data, pattern: Pattern | None, axis: Axes) -> tuple[Ints, Ints]:
-    """The reduced and the kept axes. The lengths of the first need not be known."""
-    shape = tuple(0 if np.isnan(size) else size for size in x.shape)
-    axes = reduced_axes(
-        shape, pattern_of(shape, axis) if pattern is None else pattern, "x", batches=True
-    )
-    return axes, tuple(i for i in range(x.ndim) if i not in axes)
+def _merge(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
+    found = [part for part in parts if part is not None]
+    with on_one_thread():  # a task that is run again must find its inputs unchanged
+        return merge_all(merge, copy.deepcopy(found[:1]) + found[1:])
 
 
-class Blocks:
-    """A collection as delayed NumPy blocks of whole samples. It is also an engine for quantiles."""
+def _transform(
+    reading: Reading, function: ChunkFunction, target: Schema | None, block: Data
+) -> Data:
+    with on_one_thread():
+        return reading.chunk(block).map(function, target)
 
-    def __init__(self, data: Data, axis: Axes, columns: Sequence[str] | None = None) -> None:
-        self._dask = sys.modules["dask"]
-        blank = data._meta
-        taken = take(blank, "data") if columns is None else take_columns(blank, columns)
-        self.names = taken.names
-        if self.names:
-            data = data[[label for label in data.columns if str(label) in self.names]]
-        data = _as_array(data, self.names)
-        self.axes, kept = _reduced(data, None, axis)
-        self._array = _whole_along(data, kept)
 
-    def _reduce(
-        self, each: Callable[..., Any], merge: Callable[[Any, Any], Any], *columns: Any
-    ) -> Any:
-        delayed = self._dask.delayed
-        parts = [
-            delayed(_alone)(each, *row)
-            for row in zip(self._array.to_delayed().ravel(), *columns, strict=True)
-        ]
+class _Collection(Source):
+    """Its pieces are delayed."""
+
+    @abc.abstractmethod
+    def _weights(self, weights: Data) -> Iterable[Data]:
+        """Those of each piece."""
+
+    @abc.abstractmethod
+    def _lazily(self, transform: Callable[[Data], Data], target: Schema | None) -> Data: ...
+
+    def fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+        delayed, reading = sys.modules["dask"].delayed, self.reading._replace(weights=None)
+        given = self.reading.weights
+        weights = itertools.repeat(None) if given is None else self._weights(given)
+        # As tasks of their own, the two functions are sent once to each worker.
+        first = delayed(functools.partial(_summarize, reading, summarize), traverse=False)
+        rest = delayed(functools.partial(_merge, merge), traverse=False)
+        call = delayed(operator.call)
+        parts = [call(first, *pair) for pair in zip(self.pieces(), weights, strict=False)]
         while len(parts) > 1:
-            groups = (parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN))
-            parts = [delayed(_alone)(functools.reduce, merge, group) for group in groups]
+            parts = [call(rest, *parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
         return parts[0].compute()
 
-    def summarize(self, summarize: Callable[[Any, Any], Any], weights: Data | None) -> Any:
-        """The sum of `summarize(block, weights)` over the blocks."""
-        x = self._array
-        if weights is None:
-            return self._reduce(summarize, operator.add, [None] * x.npartitions)
-        self._array = x = _known(x)
-        weights = _known(
-            _as_array(weights) if is_dask(weights) else sys.modules["dask.array"].asarray(weights)
-        )
-        shape = aligned_shape(weights.shape, x.shape, self.axes)
+    def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:
+        if out is not None:
+            raise TypeError("out cannot be used with Dask, whose results are lazy")
+        return self._lazily(functools.partial(_transform, self.reading, function, target), target)
+
+
+class DaskArray(_Collection):
+    accepts = staticmethod(_is_array)
+
+    def __init__(self, data: Data, reading: Reading) -> None:
+        super().__init__(data, reading)
+        if reading.columns:
+            raise ValueError(NOT_A_TABLE)
+        self._axes = reading.locate(data.shape)[1]  # their lengths need not be known
+        self._kept = kept_items(range(data.ndim), self._axes)
+        self.splits_samples = 0 in self._axes
+
+    def _whole_along(self, axes: Ints) -> Data:
+        """Rechunked, if need be, so that no block cuts `axes`."""
+        if all(self.data.numblocks[axis] == 1 for axis in axes):
+            return self.data
+        sizes = {axis: -1 if axis in axes else "auto" for axis in range(self.data.ndim)}
+        return _with_known_shape(self.data).rechunk(sizes)
+
+    def pieces(self) -> Iterable[Data]:
+        return self._whole_along(self._kept).to_delayed().ravel()
+
+    def _weights(self, weights: Data) -> Iterable[Data]:
+        self.data = _with_known_shape(self.data)
+        x = self._whole_along(self._kept)
+        weights = weights.to_dask_array() if DaskFrame.accepts(weights) else weights
+        weights = _with_known_shape(sys.modules["dask.array"].asarray(weights))
+        shape = aligned_shape(weights.shape, x.shape, self._axes)
         chunks = tuple(1 if size == 1 else cuts for size, cuts in zip(shape, x.chunks, strict=True))
-        blocks = np.broadcast_to(weights.reshape(shape).rechunk(chunks).to_delayed(), x.numblocks)
-        return self._reduce(summarize, operator.add, blocks.ravel())
+        blocks = weights.reshape(shape).rechunk(chunks).to_delayed()
+        return np.broadcast_to(blocks, x.numblocks).ravel()
 
-    def _shared(self, *values: Any) -> list[list[Any]]:
-        return [
-            [self._dask.delayed(value, traverse=False)] * self._array.npartitions
-            for value in values
-        ]
-
-    def tally(self, x: None, mask: None, axes: Ints, tree: Tree) -> Any:
-        return self._reduce(
-            functools.partial(_tally, axes),
-            functools.partial(merged_tallies, tree.leaves),
-            *self._shared(tree),
+    def _lazily(self, transform: Callable[[Data], Data], target: Schema | None) -> Data:
+        if target is None:
+            x = self._whole_along(self._axes)
+            return x.map_blocks(transform, meta=transform(np.empty((0,) * x.ndim, x.dtype)))
+        x, axes = self._whole_along(self._kept), self._axes
+        blank = np.empty([0 if i in axes else size for i, size in enumerate(x.shape)], x.dtype)
+        shape, out_axes = target.with_samples_of(blank.shape, axes)
+        kept = dict(zip(out_axes, axes, strict=True))
+        indices = [kept.get(i, x.ndim + i) for i in range(len(shape))]
+        return sys.modules["dask.array"].blockwise(
+            *(operator.call, indices),
+            *(sys.modules["dask"].delayed(transform, traverse=False), None, x, range(x.ndim)),
+            new_axes={i: size for i, size in zip(indices, shape, strict=True) if i >= x.ndim},
+            concatenate=True,
+            meta=np.empty((0,) * len(shape), transform(blank).dtype),
         )
 
-    def collect(
-        self, x: None, mask: None, axes: Ints, tree: Tree, cursors: Any, ends: Any, candidates: Any
-    ) -> None:
-        found = self._reduce(
-            functools.partial(_collect, axes), _chained, *self._shared(tree, cursors, ends)
-        )
-        leaves, values = found
-        counts = np.bincount(leaves, minlength=len(cursors))
-        if np.array_equal(counts, ends - cursors):
-            candidates[_places(cursors, counts)] = values[np.argsort(leaves, kind="stable")]
-        cursors += counts
 
+class DaskFrame(_Collection):
+    @staticmethod
+    def accepts(data: Data) -> bool:
+        return any(is_instance(data, "dask.dataframe", name) for name in ("DataFrame", "Series"))
 
-def _as_array(data: Data, names: Names = None) -> Data:
-    """A DataFrame's partitions as the blocks of an array, of unknown lengths."""
-    if hasattr(data, "numblocks"):
-        return data
-    array, blank = importlib.import_module("dask.array"), _values(data._meta, names)
-    dtype = result_dtype(blank.dtype)  # a float, since any partition may have gaps
-    parts = (sys.modules["dask"].delayed(_values)(p, names, dtype) for p in data.to_delayed())
-    return array.concatenate(
-        [array.from_delayed(p, (np.nan, *blank.shape[1:]), dtype) for p in parts]
-    )
+    def __init__(self, data: Data, reading: Reading) -> None:
+        blank = reading.chunk(data._meta)  # noqa: SLF001
+        # The declared types choose the columns, whatever types a partition turns out to have.
+        super().__init__(data, reading._replace(columns=blank.names or None))
+        self.splits_samples = 0 in blank.axes
 
+    def _used(self) -> Data:
+        data, names = self.data, set(self.reading.columns or ())
+        data = data[[label for label in data.columns if str(label) in names]] if names else data
+        return data if self.splits_samples else data.repartition(npartitions=1)
 
-def _tally(axes: Ints, block: Data, tree: Tree) -> Any:
-    x, mask = unwrap(block, "data")
-    copies = backend.choose(x, None).tally(x, mask, axes, tree) if x.size else tree.empty_tallies(1)
-    return merged_tallies(tree.leaves, copies)
+    def pieces(self) -> Iterable[Data]:
+        return self._used().to_delayed()
 
+    def _weights(self, weights: Data) -> Iterable[Data]:
+        if self.accepts(weights) and weights.npartitions == self._used().npartitions:
+            return weights.to_delayed()
+        weights = weights.compute() if self.accepts(weights) else weights
+        weights = _with_known_shape(weights) if _is_array(weights) else weights
+        ends = np.cumsum(self._used().map_partitions(len).compute()).tolist()
+        if np.shape(weights)[:1] in ((), (1,)) or len(ends) == 1:
+            return itertools.repeat(weights)
+        if len(weights) != ends[-1]:
+            raise ValueError(f"weights has {len(weights)} entries for {ends[-1]} rows")
+        return [by_position(weights)[a:b] for a, b in itertools.pairwise([0, *ends])]
 
-def _places(starts: Any, counts: Any) -> Any:
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-
-
-def _collect(axes: Ints, block: Data, tree: Tree, starts: Any, ends: Any) -> tuple[Any, Any]:
-    """Each candidate in a block, and its leaf."""
-    (x, mask), cursors, room = unwrap(block, "data"), starts.copy(), np.empty(ends[-1])
-    if x.size:
-        backend.choose(x, None).collect(x, mask, axes, tree, cursors, ends, room)
-    counts = np.minimum(cursors, ends) - starts
-    return np.repeat(np.arange(len(counts)), counts), room[_places(starts, counts)]
-
-
-def _chained(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(np.concatenate, zip(a, b, strict=True)))
-
-
-def _refuse_out(out: Data | None) -> None:
-    if out is not None:
-        raise TypeError("out cannot be used with Dask, whose results are lazy")
-
-
-def lazily(
-    function: Callable[[Any], Any], data: Data, ends: tuple[Pattern, Pattern], out: Data | None
-) -> Data:
-    """Map a function of whole samples over the blocks. It goes between the patterns `ends`."""
-    _refuse_out(out)
-    if not hasattr(data, "numblocks"):
-        return data.map_partitions(functools.partial(_alone, function), meta=function(data._meta))
-    axes, kept = _reduced(data, ends[0], None)
-    x = _whole_along(data, kept)
-    blank = np.empty([0 if i in axes else size for i, size in enumerate(x.shape)], x.dtype)
-    shape, out_axes = result_shape(blank.shape, axes, ends[1])
-    indices = [axes[out_axes.index(i)] if i in out_axes else x.ndim + i for i in range(len(shape))]
-    new_axes = {index: size for index, size in zip(indices, shape, strict=True) if index >= x.ndim}
-    meta = np.empty((0,) * len(shape), function(blank).dtype)
-    shipped = sys.modules["dask"].delayed(function, traverse=False)  # once, not with each task
-    blockwise = sys.modules["dask.array"].blockwise
-    return blockwise(
-        _alone,
-        indices,
-        shipped,
-        None,
-        x,
-        range(x.ndim),
-        new_axes=new_axes,
-        concatenate=True,
-        meta=meta,
-    )
-
-
-def by_slices(function: Callable[[Any], Any], data: Data, axis: Axes, out: Data | None) -> Data:
-    """Map a function that needs whole slices along `axis`, such as rows, over the blocks."""
-    _refuse_out(out)
-    if not hasattr(data, "numblocks"):
-        if not _is_frame(data) or axis not in ((1,), (-1,)):
+    def _lazily(self, transform: Callable[[Data], Data], target: Schema | None) -> Data:
+        if target is None and self.splits_samples:
             raise ValueError("for a Dask DataFrame this works only along its rows, with axis=1")
-        return lazily(function, data, ((), ()), None)
-    x = _whole_along(data, _reduced(data, None, axis)[0])
-    return x.map_blocks(
-        functools.partial(_alone, function), meta=function(np.empty((0,) * x.ndim, x.dtype))
-    )
+        return self.data.map_partitions(transform, meta=transform(self.data._meta))  # noqa: SLF001

@@ -1,18 +1,77 @@
-"""Sample weights: checked, then laid over the data without a copy."""
+"""Sample weights: matched to their chunks, checked, and laid over the data without a copy."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from fastnorm import engines as backend
-from fastnorm.arrays.containers import Array, Data
-from fastnorm.arrays.device import DeviceArray
-from fastnorm.arrays.output import unwrap
-from fastnorm.core.layout import Ints
+from fastnorm import engines
+from fastnorm.arrays import containers, output
+from fastnorm.arrays.device import DeviceArray, restrided
+from fastnorm.core.types import Array, Data, Ints
 from fastnorm.formulas.moments import Moments
+from fastnorm.sources.chunk import Chunk
+
+_END = object()
+
+
+def _reordered(weights: Data, axis: int, labels: Any) -> Data:
+    own = weights.axes[axis]
+    if labels is None or len(own) != len(labels) or own.equals(labels):
+        return weights  # any other length either broadcasts or is refused for its shape
+    if own.is_unique and labels.is_unique and (order := own.get_indexer(labels)).min() >= 0:
+        return weights.take(order, axis)
+    raise ValueError(
+        "weights and data have different pandas labels; give them the same ones, or pass "
+        "weights.to_numpy() to match by position"
+    )
+
+
+def by_label(weights: Data, chunk: Chunk) -> Data:
+    """pandas weights in the order of pandas data, and any others as they are."""
+    if containers.is_instance(weights, "pandas", "Series") and chunk.axes:
+        return _reordered(weights, 0, chunk.labels(chunk.axes[0]))
+    if containers.is_instance(weights, "pandas", "DataFrame"):
+        return _reordered(_reordered(weights, 0, chunk.labels(0)), 1, chunk.labels(1))
+    return weights
+
+
+def by_position(weights: Data) -> Data:
+    return weights.iloc if containers.is_instance(weights, "pandas", "Series") else weights
+
+
+def _sliced(chunks: Iterable[Chunk], weights: Data) -> Iterator[tuple[Chunk, Data]]:
+    if len(output.unwrap(weights, "weights")[0].shape) != 1:
+        raise ValueError("weights for chunks must be one 1-D array, or an array for each chunk")
+    used = 0
+    for chunk in chunks:
+        length = chunk.x.shape[chunk.axes[0]] if chunk.axes else 1
+        if used + length > len(weights):
+            raise ValueError(f"weights has {len(weights)} entries, but the data has more samples")
+        yield chunk, by_position(weights)[used : used + length]
+        used += length
+    if used != len(weights):
+        raise ValueError(f"weights has {len(weights)} entries, but the data has {used} samples")
+
+
+def with_weights(chunks: Iterator[Chunk], weights: Data) -> Iterator[Chunk]:
+    """`weights` are None, one 1-D array for all the chunks, or an iterable with one for each."""
+    pairs: Iterable[tuple[Any, Data]] = zip(chunks, itertools.repeat(None))
+    if output.is_chunked(weights):
+        pairs = itertools.zip_longest(chunks, weights, fillvalue=_END)
+    elif weights is not None:
+        pairs = _sliced(chunks, weights)
+    for chunk, own in pairs:
+        if chunk is _END or own is _END:
+            raise ValueError("weights and data have different numbers of chunks")
+        chunk.weights = by_label(own, chunk)
+        yield chunk
 
 
 def _check_values(weights: Array, mask: Array | None) -> None:
     everything = tuple(range(len(weights.shape)))
-    found = Moments(*backend.choose(weights, None).moments(weights, mask, None, everything)[:, 0])
+    found = Moments(*engines.choose(weights).moments(weights, mask, None, everything)[:, 0])
     if found.weight < weights.size:
         raise ValueError("weights must not be NaN or masked")
     if found.low < 0 or found.high == np.inf:
@@ -36,7 +95,7 @@ def aligned_shape(weights: Ints, shape: Ints, axes: Ints) -> Ints:
 
 def broadcast_weights(weights: Data, x: Array, axes: Ints) -> Array:
     """A view of `weights` with the shape of `x`."""
-    values, mask = unwrap(weights, "weights")
+    values, mask = output.unwrap(weights, "weights")
     aligned = aligned_shape(values.shape, x.shape, axes)
     if values.size:
         _check_values(values, mask)
@@ -45,6 +104,4 @@ def broadcast_weights(weights: Data, x: Array, axes: Ints) -> Array:
     if not isinstance(x, DeviceArray):
         raise ValueError("weights is on a GPU, but the data is on the host")
     steps = (step for size, step in zip(values.shape, values.strides, strict=True) if size != 1)
-    return values._replace(
-        shape=x.shape, strides=tuple(0 if n == 1 else next(steps) for n in aligned)
-    )
+    return restrided(values, x.shape, tuple(0 if n == 1 else next(steps) for n in aligned))

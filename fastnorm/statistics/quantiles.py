@@ -1,37 +1,26 @@
 """Exact quantiles of any source that can be read more than once."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastnorm import engines as backend
-from fastnorm.arrays.columns import Columns
-from fastnorm.arrays.containers import Array, Data
-from fastnorm.arrays.device import part_of
-from fastnorm.arrays.sparse import Compressed
-from fastnorm.core.arguments import probabilities
-from fastnorm.core.dtypes import Floats
-from fastnorm.core.layout import kept_items, slab_along, slabs
-from fastnorm.core.schema import (
-    Axes,
-    AxisLike,
-    Pattern,
-    as_axes,
-    feature_shape,
-    names_of,
-    pattern_of,
-    reduced_axes,
-)
-from fastnorm.formulas.moments import Moments, no_moments
-from fastnorm.sources import dask as clusters
-from fastnorm.sources import files as stored
-from fastnorm.sources.chunk import take
-from fastnorm.sources.streams import is_chunked
-from fastnorm.statistics import Stats, stats
-from fastnorm.statistics import selection as narrowing
+from fastnorm import engines, sources
+from fastnorm.arrays import device, frames
+from fastnorm.arrays.columns import ColumnMatrix
+from fastnorm.arrays.sparse import SparseMatrix
+from fastnorm.core import arguments, schema
+from fastnorm.core.slabs import kept_items, slab_along, slabs
+from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Floats
+from fastnorm.engines.cpu import sparse
+from fastnorm.formulas.moments import FIELDS, Moments
+from fastnorm.sources.chunk import Chunk
+from fastnorm.sources.memory import InMemory
+from fastnorm.sources.source import Reading, Source
+from fastnorm.statistics import Stats, selection
+from fastnorm.statistics.summary import Summary, summarize, summary_of
 
 _FEWEST_FEATURES = 16  # in a group: fewer would waste most of each cache line
 _MOST_GATHERED = 2**21  # cells
@@ -53,84 +42,61 @@ def _interpolate(at_ranks: Callable[[Moments, Any], Floats], m: Moments, q: Floa
     return between.T[np.argsort(order)]
 
 
-def _narrowing(read: narrowing.Reader, few: int) -> Callable[[Moments, Any], Floats]:
-    return functools.partial(narrowing.order_statistics, read, few=few)
+def _of_source(source: Source, moments: Floats, q: Floats, few: int) -> Floats:
+    at_ranks = functools.partial(selection.order_statistics, source, few=few)
+    return _interpolate(at_ranks, Moments(*moments), q)
 
 
-def _of_array(
-    x: Array, mask: Array | None, q: Floats, axis: Axes
-) -> tuple[Pattern, Floats, Floats]:
-    """Take the features in groups, so that working space stays small however many there are."""
-    pattern, engine = pattern_of(x.shape, axis), backend.choose(x, None)
-    axes, shape = reduced_axes(x.shape, pattern, "data"), feature_shape(pattern)
-    table, values = np.array(no_moments(np.zeros(shape))), np.full((len(q), *shape), np.nan)
-    if not x.size:
-        return pattern, table, values
-    if isinstance(x, Compressed):
-        table = engine.moments(x, None, None, axes)
-        at_ranks = functools.partial(engine.order_statistics, x, axes)
-        return pattern, table, _interpolate(at_ranks, Moments(*table), q)
-    engine = backend.choose(part_of(x, (slice(0, 1),) * len(x.shape) + (...,)), None)
+def _in_groups(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
+    """The moments and quantiles, of few enough features at a time that working space is small."""
+    x, mask, axes, shape = chunk.x, chunk.mask, chunk.axes, chunk.schema.feature_shape
+    moments, values = np.empty((FIELDS, *shape)), np.empty((len(q), *shape))
+    engine = engines.choose_strided(x)
     samples, few = x.size // values[0].size, engine.FEW_CANDIDATES
     if samples <= few:
-        most = narrowing.MAX_CANDIDATES // max(samples, 8 * len(q))
+        most = selection.MAX_CANDIDATES // max(samples, 8 * len(q))
     else:
-        most = narrowing.MAX_BINS // (len(q) * min(samples // 2, 2048))
+        most = selection.MAX_BINS // (len(q) * min(samples // 2, 2048))
     most = max(most, _FEWEST_FEATURES)
-    if isinstance(x, Columns):  # a group of them is a copy
+    if isinstance(x, ColumnMatrix):  # a group of them is a copy
         most = min(most, _MOST_GATHERED // samples)
     for group in slabs(shape, kept_items(x.strides, axes), most):
         slab = slab_along(group, kept_items(range(len(x.shape)), axes), len(x.shape))
-        chunk = engine, part_of(x, slab), None if mask is None else mask[slab], axes
-        m = engine.moments(chunk[1], chunk[2], None, axes)
-        found = _interpolate(_narrowing(functools.partial(iter, [chunk]), few), Moments(*m), q)
-        for whole, part in (table, m), (values, found):
-            whole[:, *group] = part.reshape(whole[:, *group].shape)
-    return pattern, table, values
+        part = Chunk(None, device.part_of(x, slab), None if mask is None else mask[slab])
+        own = engine.moments(part.x, part.mask, None, axes)
+        found = _of_source(InMemory(part, Reading(axes)), own, q, few)
+        for whole, rows in (moments, own), (values, found):
+            whole[:, *group] = rows.reshape(whole[:, *group].shape)
+    return moments.reshape(FIELDS, -1), values.reshape(len(q), -1)
 
 
-def quantiles_and_moments(
-    data: Data, q: Floats, axis: Axes, columns: Sequence[str] | None
-) -> tuple[Pattern, Floats, Floats]:
-    """The data's pattern, its table of moments, and its quantiles as (len(q), features)."""
+def summary_and_quantiles(
+    data: Data, q: Floats, axes: Axes, columns: ColumnNames
+) -> tuple[Summary, Floats]:
+    """The quantiles have the shape (len(q), features)."""
     if isinstance(data, Stats):
         raise TypeError("quantiles need the data itself, which a Stats does not keep")
-    if isinstance(data, Iterator):
+    source = sources.open_source(data, Reading(axes, None, frames.column_names(columns)))
+    if not source.repeatable:
         raise TypeError(
             "quantiles read the data several times, and an iterator can be read only once; pass an "
             "array, a memory map, a list of chunks, or an object whose __iter__ starts again"
         )
-    data = (
-        clusters.Blocks(data, axis, columns)
-        if clusters.is_dask(data)
-        else stored.opened(data, axis, columns)
-    )
-    if not is_chunked(data) and not isinstance(data, clusters.Blocks):
-        taken = take(data, "data")
-        pattern, table, values = _of_array(taken.x, taken.mask, q, axis)
-        return taken.named(pattern), table.reshape(len(table), -1), values.reshape(len(q), -1)
-    pattern, table = stats(data, axis)._state()
-
-    def read() -> Iterator[Any]:
-        if isinstance(data, clusters.Blocks):
-            yield data, None, None, data.axes
-            return
-        for chunk in (take(each, "data", names_of(pattern)).gathered() for each in data):
-            x = chunk.x
-            if isinstance(x, Compressed):
-                raise TypeError("quantiles need one sparse matrix; join these with scipy's vstack")
-            if x.size:
-                axes = reduced_axes(x.shape, pattern, "data")
-                yield backend.choose(x, None), x, chunk.mask, axes
-
-    if not table.size:
-        return pattern, table, np.empty((len(q), 0))
-    at_ranks = _narrowing(read, narrowing.MAX_CANDIDATES)
-    return pattern, table, _interpolate(at_ranks, Moments(*table), q)
+    if isinstance(source, InMemory) and (chunk := source.chunk).x.size:
+        if isinstance(chunk.x, SparseMatrix):
+            summary = summarize(chunk)
+            at_ranks = functools.partial(sparse.order_statistics, chunk.x, chunk.axes)
+            return summary, _interpolate(at_ranks, Moments(*summary.moments), q)
+        moments, values = _in_groups(chunk, q)
+        return summary_of(chunk, moments), values
+    summary = Stats(axes).add_source(source).summary()
+    if summary.empty:
+        return summary, np.full((len(q), summary.schema.features), np.nan)
+    return summary, _of_source(source, summary.moments, q, selection.MAX_CANDIDATES)
 
 
 def quantiles(
-    data: Data, q: ArrayLike, axis: AxisLike = 0, *, columns: Sequence[str] | None = None
+    data: Data, q: ArrayLike, axis: AxisLike = 0, *, columns: ColumnNames = None
 ) -> Floats:
     """Exact quantiles that skip NaN, with the shape and values of `np.nanquantile`, in float64.
 
@@ -140,6 +106,6 @@ def quantiles(
     array([[ 2., 20.],
            [ 3., 25.]])
     """
-    levels = probabilities(q, "q")
-    pattern, _, values = quantiles_and_moments(data, levels.ravel(), as_axes(axis), columns)
-    return values.reshape(levels.shape + feature_shape(pattern))[()]
+    levels = arguments.probabilities(q, "q")
+    summary, values = summary_and_quantiles(data, levels.ravel(), schema.as_axes(axis), columns)
+    return values.reshape(levels.shape + summary.schema.feature_shape)[()]

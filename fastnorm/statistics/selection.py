@@ -5,23 +5,23 @@ each of its sub-stretches. Counts from chunks, threads and GPU blocks simply add
 candidates remain, a last pass collects them and a quickselect finishes.
 """
 
-from collections.abc import Callable, Iterable
-from types import ModuleType
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm import engines as backend
-from fastnorm.arrays.containers import Array
-from fastnorm.core.dtypes import Floats
-from fastnorm.core.layout import Ints
+from fastnorm import engines
+from fastnorm.arrays.sparse import SparseMatrix
+from fastnorm.core.types import Floats
+from fastnorm.engines.cpu.selection import select
+from fastnorm.engines.protocol import StridedEngine
 from fastnorm.formulas.moments import Moments
-from fastnorm.formulas.radix import Tree, merged_tallies, ordered
+from fastnorm.formulas.radix import Buckets, Tree, TreeSize, merge_histograms, ordered
+from fastnorm.sources.chunk import Chunk
+from fastnorm.sources.source import Source
 
 Integers: TypeAlias = NDArray[np.int64]
-# Starts a pass: each chunk's engine, values, mask and reduced axes.
-Reader: TypeAlias = Callable[[], Iterable[tuple[ModuleType, Array, Array | None, Ints]]]
 
 MAX_CANDIDATES = 2**20
 MAX_BINS = 2**19
@@ -40,39 +40,70 @@ def _root_tree(m: Moments, bits: int) -> Tree:
     span = greatest.view(np.uint64) - least.view(np.uint64)
     shared = np.clip(64 - np.frexp(span.astype(np.float64))[1], 0, 63)
     roots = np.array([np.arange(1, len(span) + 1), least, shared])
-    return Tree(roots, np.zeros(1, np.int32), np.array([bits, 0]), len(span) + 1)
+    size = TreeSize(bits, depth=0, leaves=len(span) + 1)
+    return Tree(roots, np.zeros(1, np.int32), np.zeros(0, np.int64), size)
 
 
 def _deepened(tree: Tree, children: NDArray[Any], leaves: int) -> Tree:
     levels = np.append(tree.levels, len(tree.children))
-    levels[1] += 1
-    return Tree(tree.roots, np.concatenate([tree.children, children]), levels, leaves)
+    size = TreeSize(tree.size.bits, len(levels), leaves)
+    return Tree(tree.roots, np.concatenate([tree.children, children]), levels, size)
 
 
-def _tally(read: Reader, tree: Tree) -> tuple[Integers, Floats, Floats]:
+def _engine_for(chunk: Chunk) -> StridedEngine:
+    if isinstance(chunk.x, SparseMatrix):
+        raise TypeError("quantiles need one sparse matrix; join these with scipy's vstack")
+    return engines.choose_strided(chunk.gathered().x)
+
+
+def _histogram_of(tree: Tree, chunk: Chunk) -> Integers | None:
+    if not chunk.x.size:
+        return None
+    copies = _engine_for(chunk).histogram(chunk.x, chunk.mask, chunk.axes, tree)
+    return merge_histograms(tree.size.leaves, copies)
+
+
+def _count(source: Source, tree: Tree) -> tuple[Integers, Floats, Floats]:
     """One pass: each leaf's count for each digit, and its extremes, or NaN if not yet tracked."""
-    tally = tree.empty_tallies(1)
-    for engine, x, mask, axes in read():
-        tally = merged_tallies(tree.leaves, tally, engine.tally(x, mask, axes, tree))
-    counts, extremes = np.split(tally[0], [-2 * tree.leaves])
+    leaves = tree.size.leaves
+    merge = functools.partial(merge_histograms, leaves)
+    found = source.fold(functools.partial(_histogram_of, tree), merge)
+    (histogram,) = tree.empty_histograms(1) if found is None else found
+    counts, extremes = histogram[: -2 * leaves], histogram[-2 * leaves :]
     low, high = (ordered(keys).view(np.float64) for keys in (extremes[0::2], ~extremes[1::2]))
-    return counts.reshape(tree.leaves, -1), low, high
+    return counts.reshape(leaves, -1), low, high
 
 
-def _select(read: Reader, tree: Tree, sizes: Integers, leaf: Integers, rank: Integers) -> Floats:
+def _buckets_of(tree: Tree, starts: Integers, ends: Integers, chunk: Chunk) -> Buckets:
+    buckets = Buckets(starts.copy(), ends, np.empty(ends[-1]))
+    if chunk.x.size:
+        _engine_for(chunk).collect(chunk.x, chunk.mask, chunk.axes, tree, buckets)
+    return buckets
+
+
+def _append(starts: Integers, a: Buckets, b: Buckets) -> Buckets:
+    counts = b.cursors - starts
+    if (a.cursors + counts <= a.ends).all():
+        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        to, found = (np.repeat(first, counts) + within for first in (a.cursors, starts))
+        a.values[to] = b.values[found]
+    return a._replace(cursors=a.cursors + counts)
+
+
+def _select(source: Source, tree: Tree, sizes: Integers, leaf: Integers, rank: Integers) -> Floats:
     """The last pass. Leaf 0 stands for a value that is known already."""
     room = sizes + (sizes >> 8)  # equal buckets would all fill the same cache sets
     starts = np.cumsum(room) - room
     ends = starts + sizes
-    cursors, candidates = starts.copy(), np.empty(ends[-1])
-    for engine, x, mask, axes in read():
-        engine.collect(x, mask, axes, tree, cursors, ends, candidates)
-    _require_same_counts(cursors, ends)
+    collect = functools.partial(_buckets_of, tree, starts, ends)
+    buckets = source.fold(collect, functools.partial(_append, starts))
+    _require_same_counts(buckets.cursors if buckets else starts, ends)
+    assert buckets
     first = starts[leaf]
-    return backend.select(candidates, np.stack([first, first + rank, ends[leaf]], axis=-1))
+    return select(buckets.values, np.stack([first, first + rank, ends[leaf]], axis=-1))
 
 
-def order_statistics(read: Reader, m: Moments, rank: Integers, few: int) -> Floats:
+def order_statistics(source: Source, m: Moments, rank: Integers, few: int) -> Floats:
     """The values at `rank`, of shape (features, n), given the features' moments.
 
     A rank may be below the one before it only if it stands earlier in its row too. Narrowing
@@ -89,10 +120,8 @@ def order_statistics(read: Reader, m: Moments, rank: Integers, few: int) -> Floa
 
     while True:
         # A leaf's first and last values are known, and so are all of a run of ties.
-        for known, ends in (
-            (rank == 0, low),
-            ((rank == sizes[leaf] - 1) | (low == high)[leaf], high),
-        ):
+        last = (rank == sizes[leaf] - 1) | (low == high)[leaf]
+        for known, ends in (rank == 0, low), (last, high):
             found = known & ~np.isnan(ends)[leaf] & (leaf > 0)
             values[found], leaf[found] = ends[leaf[found]], 0
         if not leaf.any():
@@ -100,8 +129,8 @@ def order_statistics(read: Reader, m: Moments, rank: Integers, few: int) -> Floa
         if counts is not None:
             tree, sizes, leaf, rank = _descend(tree, counts, leaf, rank)
         if sizes.sum() <= budget:
-            return np.where(leaf > 0, _select(read, tree, sizes, leaf, rank), values)
-        counts, low, high = _tally(read, tree)
+            return np.where(leaf > 0, _select(source, tree, sizes, leaf, rank), values)
+        counts, low, high = _count(source, tree)
         _require_same_counts(counts.sum(axis=1), sizes)
 
 

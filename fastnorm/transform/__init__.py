@@ -4,14 +4,18 @@ import abc
 import functools
 from typing import Any, NoReturn
 
-from numpy.typing import DTypeLike
-
-from fastnorm.arrays.containers import Data
-from fastnorm.core import archive as storage
-from fastnorm.core.files import PathLike
-from fastnorm.core.schema import Axes, Names, Pattern, axes_of, names_of
-from fastnorm.sources import dask as clusters
-from fastnorm.transform.files import convey
+from fastnorm import engines
+from fastnorm.arrays.device import part_of
+from fastnorm.core import archive, arguments, dtypes, slabs
+from fastnorm.core.schema import Schema, feature_label
+from fastnorm.core.types import Array, Axes, Data, Device, FloatType, Ints, Names, PathLike
+from fastnorm.engines.faults import FaultError
+from fastnorm.engines.jobs import Domain
+from fastnorm.formulas.moments import Moments
+from fastnorm.sources import open_input, open_source
+from fastnorm.sources.chunk import Chunk
+from fastnorm.sources.files import FileSource, is_stored, staged_result
+from fastnorm.sources.source import Reading
 
 
 class Transform(abc.ABC):
@@ -26,9 +30,8 @@ class Transform(abc.ABC):
     """
 
     method: str  # what was fitted
-    _pattern: Pattern
-    _forward: Any
-    _inverse: Any
+    schema: Schema  # of its input
+    result_schema: Schema
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Transform is immutable; fit a new one")
@@ -39,38 +42,28 @@ class Transform(abc.ABC):
     @property
     def axis(self) -> Axes:
         """The axes that were reduced in fitting, or None for all of them."""
-        return axes_of(self._pattern)
+        return self.schema.axes
 
     @property
     def names(self) -> Names:
         """The features' names, if it was fitted to a table."""
-        return names_of(self._pattern)
+        return self.schema.names
 
     def __call__(
-        self,
-        x: Data,
-        *,
-        out: Data | None = None,
-        dtype: DTypeLike | None = None,
-        device: str | None = None,
+        self, x: Data, *, out: Data = None, dtype: FloatType = None, device: Device = None
     ) -> Data:
         """Transform a batch, or one sample without its batch axis. NaN stays NaN.
 
         Floats keep their type unless `dtype` or `out` gives another. `out=x` works in place.
         Data on a GPU is transformed there; `device="cuda"` streams host data through one.
         """
-        return self._apply(self._forward, x, out, dtype, device)
+        return self._run(False, x, out, dtype, device)
 
     def inverse(
-        self,
-        y: Data,
-        *,
-        out: Data | None = None,
-        dtype: DTypeLike | None = None,
-        device: str | None = None,
+        self, y: Data, *, out: Data = None, dtype: FloatType = None, device: Device = None
     ) -> Data:
         """Undo the transform, with the same options as calling it."""
-        return self._apply(self._inverse, y, out, dtype, device)
+        return self._run(True, y, out, dtype, device)
 
     def apply(
         self,
@@ -79,46 +72,71 @@ class Transform(abc.ABC):
         *,
         inverse: bool = False,
         overwrite: bool = False,
-        dtype: DTypeLike | None = None,
-        device: str | None = None,
+        dtype: FloatType = None,
+        device: Device = None,
         progress: bool | None = None,
     ) -> None:
         """Transform files into one file, in bounded memory. It appears only once it is complete.
 
         A table's columns are matched by name, and those that were not fitted pass through.
         """
-        function = functools.partial(self.inverse if inverse else self, dtype=dtype, device=device)
-        ends = self._ends(self._inverse if inverse else self._forward)
-        convey(function, ends, source, destination, overwrite, progress)
+        arguments.check_flags(inverse=inverse)
+        if not is_stored(source):
+            raise TypeError(f"source must be a path or a stored array, not {type(source).__name__}")
+        schema, target = self._schemas(inverse)
+        files = open_source(source, Reading(schema=schema, progress=progress, transforming=True))
+        assert isinstance(files, FileSource)
+        with staged_result(destination, files.files.items, overwrite, files.suffixes) as path:
+            files.map(functools.partial(self._map_chunk, inverse, dtype, device), target, path)
 
-    def _ends(self, direction: Any) -> tuple[Pattern, Pattern]:
-        """The patterns of a direction's input and result."""
-        return self._pattern, self._pattern
+    def _schemas(self, inverse: bool) -> tuple[Schema, Schema]:
+        """Of the input and the result."""
+        return (self.result_schema, self.schema) if inverse else (self.schema, self.result_schema)
 
-    def _input_names(self, inverse: bool) -> Names:
-        return names_of(self._ends(self._inverse if inverse else self._forward)[0])
+    def _members(self, kind: str, **members: Any) -> archive.Members:
+        return archive.members_of(kind, self.schema, method=self.method, **members)
 
-    def _lazily(
-        self, direction: Any, data: Data, out: Data | None, dtype: Any, device: str | None
-    ) -> Data:
-        method = self if direction is self._forward else self.inverse
-        function = functools.partial(method, dtype=dtype, device=device)
-        return clusters.lazily(function, data, self._ends(direction), out)
+    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
+        schema, target = self._schemas(inverse)
+        function = functools.partial(self._map_chunk, inverse, dtype, device)
+        return open_input(x, None, schema).map(function, target, out)
 
     def save(self, path: PathLike) -> None:
         """Write an `.npz` file, atomically, that `fastnorm.load` reads."""
-        storage.write(path, self.__getstate__())
+        archive.write(path, self.__getstate__())
 
     @abc.abstractmethod
-    def _apply(
-        self, direction: Any, data: Data, out: Data | None, dtype: Any, device: str | None
-    ) -> Data:
-        """Run `_forward` or `_inverse`."""
+    def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
+        """Transform one chunk into `out`, or into a new array if that is None."""
 
     @abc.abstractmethod
-    def __getstate__(self) -> storage.Members:
+    def __getstate__(self) -> archive.Members:
         """The members of its file, which are also what is pickled."""
 
     @abc.abstractmethod
-    def __setstate__(self, members: storage.Members) -> None:
+    def __setstate__(self, members: archive.Members) -> None:
         """Become what `members` describe, or raise a ValueError."""
+
+
+def explain_fault(
+    fault: FaultError,
+    x: Array,
+    out: Array,
+    axes: Ints,
+    given: bool,
+    domain: Domain | None = None,
+    names: Names = None,
+) -> ValueError:
+    """For an element-wise map. `given` says whether the user passed `out`."""
+    feature = feature_label(slabs.kept_items(fault.index, axes), names)
+    element = part_of(x, (*(slice(i, i + 1) for i in fault.index), ...))
+    value = Moments(*engines.choose(element).moments(element, None, None, ())).low.item()
+    message = f"the value {value:.9g} at index {fault.index}, in {feature}, "
+    if domain and not domain.holds(value):
+        message += f"must be {domain.description}"
+    else:
+        message += f"has a result too large for {dtypes.dtype_name(out.dtype)}"
+        message += "; ask for a wider dtype" if out.dtype.itemsize < 8 else ""
+    if given:
+        message += ". In out, such entries keep their input value and the rest are transformed"
+    return ValueError(message)

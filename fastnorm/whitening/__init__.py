@@ -4,31 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastnorm import engines as backend
-from fastnorm.arrays.containers import Data
-from fastnorm.core import archive as storage
-from fastnorm.core.dtypes import FLOAT64, Floats, dtype_name
-from fastnorm.core.optional import need
-from fastnorm.core.schema import (
-    Pattern,
-    component_names,
-    describe,
-    feature_count,
-    feature_shape,
-    named,
-    names_of,
-    reduced_axes,
-    result_shape,
-)
-from fastnorm.engines.jobs import FaultError, Mapping, Product, centering
+from fastnorm import engines
+from fastnorm.core import archive, dtypes, optional, slabs
+from fastnorm.core.schema import Schema, component_names
+from fastnorm.core.types import Data, Floats, Names
+from fastnorm.engines.faults import FaultError
+from fastnorm.engines.jobs import CurveMap, Product, centering
 from fastnorm.formulas.curves import linear_inverse
-from fastnorm.sources import dask as clusters
-from fastnorm.sources.chunk import take
+from fastnorm.sources.chunk import Chunk
 from fastnorm.transform import Transform
 
 METHODS = "pca", "zca", "pca-cor", "zca-cor", "cholesky"
-# Float32 products lose about this many times their rounding, relative to a result of size 1.
-_MAX_MILD_GAIN = 16.0
+# A gain amplifies float32's rounding too. Beyond this one, products are always float64.
+_MAX_FLOAT32_GAIN = 16.0
 
 
 def reciprocal(values: Any) -> Any:
@@ -36,8 +24,8 @@ def reciprocal(values: Any) -> Any:
     return np.divide(1.0, values, out=np.zeros_like(values, np.float64), where=values != 0)
 
 
-def _restoring(mean: Floats, scale: Floats) -> Mapping:
-    return Mapping(linear_inverse, np.array([mean, scale]), ())
+def _restoring(mean: Floats, scale: Floats) -> CurveMap:
+    return CurveMap(linear_inverse, np.array([mean, scale]), ())
 
 
 class Dense(NamedTuple):
@@ -47,15 +35,14 @@ class Dense(NamedTuple):
     synthesis: Floats
 
     def products(self, mean: Floats, scale: Floats, rotates_back: bool) -> tuple[Product, Product]:
-        mild = bool(np.linalg.norm(self.analysis, axis=1).max() <= _MAX_MILD_GAIN)
+        gain = np.linalg.norm(self.analysis, axis=1).max()
+        mixing = self.synthesis if gain <= _MAX_FLOAT32_GAIN else None
         unchanged = centering(np.zeros(len(self.synthesis)))
-        return (
-            Product(centering(mean, 1 / scale), self.analysis.T, mild=mild),
-            Product(unchanged, self.synthesis, _restoring(mean, scale)),
-        )
+        forward = Product(centering(mean, 1 / scale), self.analysis.T, mixing=mixing)
+        return forward, Product(unchanged, self.synthesis, _restoring(mean, scale))
 
 
-class Thin(NamedTuple):
+class LowRank(NamedTuple):
     """A gain along each of a few axes, and a last one for all other directions."""
 
     basis: Floats
@@ -63,34 +50,23 @@ class Thin(NamedTuple):
 
     def products(self, mean: Floats, scale: Floats, rotates_back: bool) -> tuple[Product, Product]:
         before, after = centering(mean, 1 / scale), _restoring(mean, scale)
-        gains, losses = self.gains, reciprocal(self.gains)
+        (basis, gains), losses = self, reciprocal(self.gains)
         if not rotates_back:
             zeros = np.zeros(len(self.basis))
-            return (
-                Product(before, self.basis.T, _restoring(zeros, gains[:-1])),
-                Product(centering(zeros, losses[:-1]), self.basis, after),
-            )
+            forward = Product(before, basis.T, _restoring(zeros, gains[:-1]))
+            return forward, Product(centering(zeros, losses[:-1]), basis, after)
         unchanged = centering(np.zeros_like(mean))
-        return (
-            Product(before, self.basis.T, None, gains[:-1] - gains[-1], self.basis, gains[-1]),
-            Product(
-                unchanged, self.basis.T, after, losses[:-1] - losses[-1], self.basis, losses[-1]
-            ),
-        )
+        forward = Product(before, basis.T, None, gains[:-1] - gains[-1], basis, gains[-1])
+        inverse = Product(unchanged, basis.T, after, losses[:-1] - losses[-1], basis, losses[-1])
+        return forward, inverse
 
 
-class Direction(NamedTuple):
-    product: Product
-    source: Pattern
-    target: Pattern
-
-
-def _component_pattern(pattern: Pattern, components: int) -> Pattern:
+def _component_schema(schema: Schema, components: int) -> Schema:
     """The components take the place of the first feature axis, and the others go."""
-    first = next((axis for axis, size in enumerate(pattern) if size is not None), None)
-    kept = (axis for axis, size in enumerate(pattern) if size is None or axis == first)
-    result = tuple(components if axis == first else None for axis in kept)
-    return named(result, names_of(pattern) and component_names(components))
+    first = next((axis for axis, size in enumerate(schema.shape) if size is not None), None)
+    kept = (axis for axis, size in enumerate(schema.shape) if size is None or axis == first)
+    result = Schema(tuple(components if axis == first else None for axis in kept))
+    return result.named(schema.names and component_names(components))
 
 
 class Whitening(Transform):
@@ -101,15 +77,16 @@ class Whitening(Transform):
     rank: int  # how many directions the data resolves
     _mean: Floats
     _scale: Floats
-    _form: Dense | Thin
+    _form: Dense | LowRank
+    _products: tuple[Product, Product]  # forward and inverse
 
     def __init__(
         self,
         method: str,
-        pattern: Pattern,
+        schema: Schema,
         mean: Floats,
         scale: Floats,
-        form: Dense | Thin,
+        form: Dense | LowRank,
         eigenvalues: Floats,
         eps: float,
     ) -> None:
@@ -117,64 +94,41 @@ class Whitening(Transform):
             array.flags.writeable = False
         rotates_back = not method.startswith("pca")
         forward, inverse = form.products(mean, scale, rotates_back)
-        result = pattern if rotates_back else _component_pattern(pattern, forward.width)
-        vars(self).update(
-            method=method,
-            eigenvalues=eigenvalues,
-            eps=eps,
-            rank=int(np.count_nonzero(eigenvalues)),
-            _pattern=pattern,
-            _mean=mean,
-            _scale=scale,
-            _form=form,
-            _forward=Direction(forward, pattern, result),
-            _inverse=Direction(inverse, result, pattern),
-        )
+        result = schema if rotates_back else _component_schema(schema, forward.width)
+        vars(self).update(method=method, schema=schema, result_schema=result, eps=eps)
+        vars(self).update(eigenvalues=eigenvalues, rank=int(np.count_nonzero(eigenvalues)))
+        vars(self).update(_mean=mean, _scale=scale, _form=form, _products=(forward, inverse))
 
     @property
     def center(self) -> Floats:
         """What is subtracted from each feature."""
-        return self._mean.reshape(feature_shape(self._pattern))
+        return self._mean.reshape(self.schema.feature_shape)
 
-    def _apply(
-        self, direction: Direction, data: Data, out: Data | None, dtype: Any, device: str | None
-    ) -> Data:
-        if clusters.is_dask(data):
-            return self._lazily(direction, data, out, dtype, device)
-        taken = take(data, "x", names_of(direction.source)).bound_for(out)
-        x, engine = taken.x, backend.choose_products(taken.x, device)
-        axes = reduced_axes(x.shape, direction.source, "x", batches=True)
-        shape, out_axes = result_shape(x.shape, axes, direction.target)
-        if taken.mask is not None:  # a sample with any value missing has no result
-            features = tuple(axis for axis in range(x.ndim) if axis not in axes)
-            taken.mask = taken.mask.any(features).reshape(
-                [n if i in out_axes else 1 for i, n in enumerate(shape)]
-            )
-        result, target = taken.output(out, dtype, backend.choose(x, device), shape)
+    def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
+        x, axes, engine = chunk.x, chunk.axes, engines.choose_dense(chunk.x, device)
+        shape, out_axes = self._schemas(inverse)[1].with_samples_of(x.shape, axes)
+        if chunk.mask is not None:  # a sample with any value missing has no result
+            samples = [n if i in out_axes else 1 for i, n in enumerate(shape)]
+            chunk.mask = chunk.mask.any(slabs.kept_items(range(x.ndim), axes)).reshape(samples)
+        result, target = chunk.output(out, dtype, engine, shape)
         try:
             if x.size:
-                engine.multiply(direction.product, x, target, axes, out_axes)
+                engine.multiply(self._products[bool(inverse)], x, target, axes, out_axes)
         except FaultError as fault:
-            name = dtype_name(target.dtype)
-            advice = "; ask for a wider dtype" * (target.dtype != FLOAT64)
-            raise ValueError(
-                f"the result at index {fault.index} is too large for {name}{advice}"
-            ) from None
-        return taken.dressed(result, direction.target) if out is None else result
+            name = dtypes.dtype_name(target.dtype) + "; ask for a wider dtype" * (
+                target.dtype != dtypes.FLOAT64
+            )
+            raise ValueError(f"the result at index {fault.index} is too large for {name}") from None
+        return result
 
-    def _renamed(self, pattern: Pattern) -> "Whitening":
-        if not names_of(pattern):
-            return self
+    def named(self, names: Names) -> "Whitening":
         parts = self._mean, self._scale, self._form, self.eigenvalues, self.eps
-        return Whitening(self.method, pattern, *parts)
-
-    def _ends(self, direction: Direction) -> tuple[Pattern, Pattern]:
-        return direction.source, direction.target
+        return Whitening(self.method, self.schema.named(names), *parts) if names else self
 
     def plot_spectrum(self, ax: Any = None) -> Any:
         """Draw the resolved eigenvalues on a log axis, with `eps` marked, and return the Axes."""
         if ax is None:
-            ax = need("matplotlib.pyplot", "plot_spectrum").subplots()[1]
+            ax = optional.import_optional("matplotlib.pyplot", "plot_spectrum").subplots()[1]
         ax.semilogy(np.arange(1, self.rank + 1), self.eigenvalues[: self.rank], ".-", markersize=4)
         if self.eps:
             ax.axhline(self.eps, color="#c0392b", linestyle="--", label=f"eps = {self.eps:.3g}")
@@ -183,40 +137,29 @@ class Whitening(Transform):
         return ax
 
     def __repr__(self) -> str:
-        shapes = f"{describe(self._pattern)} to {describe(self._forward.target)}"
-        return (
-            f"<Transform {self.method} whitening of {shapes}, rank {self.rank}, eps={self.eps:g}>"
-        )
+        ends = f"{self.schema} to {self.result_schema}"
+        return f"<Transform {self.method} whitening of {ends}, rank {self.rank}, eps={self.eps:g}>"
 
-    def __getstate__(self) -> storage.Members:
-        return storage.members_of(
-            "whitening",
-            method=self.method,
-            **storage.encode_pattern(self._pattern),
-            mean=self._mean,
-            scale=self._scale,
-            eigenvalues=self.eigenvalues,
-            eps=self.eps,
-            **self._form._asdict(),
-        )
+    def __getstate__(self) -> archive.Members:
+        members = {"mean": self._mean, "scale": self._scale, **self._form._asdict()}
+        return self._members("whitening", eigenvalues=self.eigenvalues, eps=self.eps, **members)
 
-    def __setstate__(self, members: storage.Members) -> None:
-        saved = storage.Saved(members)
-        method, pattern, eps = saved.text("method"), saved.pattern(), saved.number("eps")
-        features = feature_count(pattern)
+    def __setstate__(self, members: archive.Members) -> None:
+        saved = archive.Saved(members)
+        method, schema, eps = saved.text("method"), saved.schema(), saved.number("eps")
+        features = schema.features
         mean, scale = saved.vector("mean", features), saved.vector("scale", features)
-        form: Dense | Thin
+        form: Dense | LowRank
         if "basis" in saved:
-            basis = saved.table("basis", None, features)
-            form = Thin(basis, saved.vector("gains", len(basis) + 1))
+            basis = saved.matrix("basis", None, features)
+            form = LowRank(basis, saved.vector("gains", len(basis) + 1))
         else:
-            analysis = saved.table(
-                "analysis", None if method.startswith("pca") else features, features
-            )
-            form = Dense(analysis, saved.table("synthesis", len(analysis), features))
+            components = None if method.startswith("pca") else features
+            analysis = saved.matrix("analysis", components, features)
+            form = Dense(analysis, saved.matrix("synthesis", len(analysis), features))
         eigenvalues = saved.vector("eigenvalues")
         finite = all(np.isfinite(array).all() for array in (mean, scale, eigenvalues, *form))
         sized = 0 < len(form[0]) <= features
         valid = method in METHODS and finite and sized and (scale > 0).all() and 0 <= eps < np.inf
         saved.require(valid, "its members do not describe a whitening")
-        Whitening.__init__(self, method, pattern, mean, scale, form, eigenvalues, eps)
+        Whitening.__init__(self, method, schema, mean, scale, form, eigenvalues, eps)

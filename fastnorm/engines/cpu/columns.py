@@ -1,72 +1,63 @@
-"""The engine for `Columns`: the CPU's own, on one slab after another."""
+"""The engine for a frame's separate columns: the CPU's own, on one slab after another."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from fastnorm.arrays.columns import Columns
-from fastnorm.core.dtypes import Floats
-from fastnorm.core.layout import Ints, Slab, same_samples
-from fastnorm.engines.cpu import products
-from fastnorm.engines.cpu import strided as cpu
-from fastnorm.engines.cpu.strided import Array
-from fastnorm.engines.jobs import Faults, Mapping, Product, Scaler
-from fastnorm.formulas.moments import Lens, itself
+from fastnorm.arrays.columns import ColumnMatrix
+from fastnorm.core.slabs import same_samples
+from fastnorm.core.types import Array, Floats, Ints, Slab
+from fastnorm.engines import cpu, faults
+from fastnorm.engines.jobs import CurveMap, FitAndMap, Product
+from fastnorm.engines.protocol import DenseEngine, Mapper
+from fastnorm.formulas.moments import Measure, Moments, identity
+from .summaries import merge_features
 
 
-def _whole_features(x: Columns, axes: Ints) -> Iterator[Slab]:
+def _whole_features(x: ColumnMatrix, axes: Ints) -> Iterator[Slab]:
     """Slabs that keep the features in order, and split none unless all is one feature."""
     return x.slabs(across=1 if 0 in axes else 0)
 
 
-def moments(
-    x: Columns, mask: None, weights: Array | None, axes: Ints, lens: Lens = itself
-) -> Floats:
-    tables = [
-        cpu.moments(x[slab], None, None if weights is None else weights[slab], axes, lens)
-        for slab in _whole_features(x, axes)
-    ]
-    table = np.concatenate(tables, axis=1)
-    return cpu.merged_columns(table) if len(axes) == 2 else table
+def _map(curve_map: CurveMap, axes: Ints, x: ColumnMatrix, mask: None, out: Array) -> None:
+    def write(slab: Slab, place: Slab) -> None:
+        arrays = x[slab], None, out[place]
+        cpu.mapper(curve_map.of_slab(x.shape, axes, slab), *arrays, axes)(*arrays)
+
+    faults.write_by_slabs(write, _whole_features(x, axes))
 
 
-def _map(mapping: Mapping, axes: Ints, x: Columns, mask: None, out: Array) -> None:
-    faults = Faults()
-    for slab in _whole_features(x, axes):
-        arrays = x[slab], None, out[slab]
-        with faults.within(slab):
-            cpu.mapper(mapping.of_slab(x.shape, axes, slab), *arrays, axes)(*arrays)
-    faults.raise_first()
+class ColumnsEngine(DenseEngine):
+    def moments(
+        self, x: Array, mask: None, weights: Array, axes: Ints, measure: Measure = identity
+    ) -> Floats:
+        slabs = ((x[s], None if weights is None else weights[s]) for s in _whole_features(x, axes))
+        parts = [cpu.moments(values, None, own, axes, measure) for values, own in slabs]
+        moments = np.concatenate(parts, axis=1)
+        return merge_features(moments) if len(axes) == 2 else moments
 
+    def mapper(self, curve_map: CurveMap, x: Array, mask: None, out: Array, axes: Ints) -> Mapper:
+        return functools.partial(_map, curve_map, axes)
 
-def mapper(mapping: Mapping, x: Columns, mask: None, out: Array, axes: Ints) -> Callable[..., None]:
-    return functools.partial(_map, mapping, axes)
+    def fit_and_map(self, job: FitAndMap, x: Array, mask: None, out: Array, axes: Ints) -> bool:
+        fitted = axes == (1,)  # long columns gain nothing by it
 
+        def write(slab: Slab, place: Slab) -> None:
+            nonlocal fitted
+            fitted = fitted and cpu.fit_and_map(job, x[slab], None, out[place], axes)
 
-def fit_and_map(scaler: Scaler, x: Columns, mask: None, out: Array, axes: Ints) -> bool:
-    """Only for rows. Long columns gain nothing by it."""
-    if axes != (1,):
-        return False
-    faults = Faults()
-    for slab in x.slabs(across=0):
-        with faults.within(slab):
-            if not cpu.fit_and_map(scaler, x[slab], None, out[slab], axes):
-                return False  # the output is a new array, so starting again loses nothing
-    faults.raise_first()
-    return True
+        faults.write_by_slabs(write, x.slabs(across=0) if fitted else ())
+        return fitted
 
+    def comoments(self, x: Array, weights: Array, axes: Ints, m: Moments) -> Floats:
+        return cpu.comoments(x.whole(), weights, axes, m)
 
-def multiply(product: Product, x: Columns, out: Array, axes: Ints, out_axes: Ints) -> None:
-    if len(axes) != 1:
-        return products.multiply(product, x.whole(), out, axes, out_axes)
-    faults = Faults()
-    for slab in x.slabs(across=axes[0]):
-        place = same_samples(slab, axes, out_axes, out.ndim)
-        with faults.within(place):
-            products.multiply(product, x[slab], out[place], axes, out_axes)
-    faults.raise_first()
+    def multiply(self, product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
+        if len(axes) != 1:
+            return cpu.multiply(product, x.whole(), out, axes, out_axes)
 
+        def write(slab: Slab, place: Slab) -> None:
+            cpu.multiply(product, x[slab], out[place], axes, out_axes)
 
-def as_matrix(mapping: Mapping, x: Columns, axes: Ints) -> Array:
-    return products.as_matrix(mapping, x.whole(), axes)
+        faults.write_by_slabs(write, x.slabs(across=axes[0]), same_samples(axes, out_axes, out))

@@ -10,38 +10,27 @@ import functools
 import numba
 import numpy as np
 
-from fastnorm.core.dtypes import FLOAT32, FLOAT64, DType, Floats, overflow_limit
-from fastnorm.core.layout import (
-    Ints,
-    ceil_div,
-    kept_items,
-    matrix_shape,
-    matrix_strides,
-    same_samples,
-    sample_slabs,
-)
-from fastnorm.engines.cpu import strided as cpu
-from fastnorm.engines.cpu.kernels import matmul as dots
-from fastnorm.engines.cpu.runtime.compile import compiled
-from fastnorm.engines.cpu.runtime.threads import on_one_thread
-from fastnorm.engines.cpu.simd.features import aligned, table_type
-from fastnorm.engines.cpu.simd.memory import NO_MASK, NO_WEIGHTS, PanelType, Spacing
-from fastnorm.engines.cpu.simd.pointers import INTEGERS
-from fastnorm.engines.cpu.strided import Array
-from fastnorm.engines.jobs import (
-    NO_FAULT,
-    FaultError,
-    Faults,
-    Mapping,
-    Product,
-    centering,
-    fault_error,
-)
+from fastnorm.core.dtypes import FLOAT32, FLOAT64
+from fastnorm.core.layout import ceil_div
+from fastnorm.core.records import pack
+from fastnorm.core.slabs import kept_items, matrix_shape, matrix_strides, same_samples, sample_slabs
+from fastnorm.core.types import Array, DType, Floats, Ints, Slab
+from fastnorm.engines.faults import FaultError, check_report, write_by_slabs
+from fastnorm.engines.jobs import CurveMap, Product, centering
 from fastnorm.formulas.moments import Moments, value_near_mean
+from . import strided, tiling
+from .kernels import matmul
+from .runtime.compile import compiled, record_type
+from .runtime.threads import launcher, on_one_thread
+from .simd.features import aligned, fields_type
+from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing
 
-_TWO_ROWS = table_type(2)
+_TWO_ROWS = fields_type(2)
 _EXACT_IN_FLOAT32 = 2**24
-_panel_type = functools.cache(PanelType)
+# Of many results, the worst errs by up to twenty times as much: 1e-5.
+_TYPICAL_FLOAT32_ERROR = 5e-7
+_PROBES = 64
+_matrix_type = functools.cache(MatrixType)
 
 
 def _flattened(x: Array, axes: Ints) -> Array | None:
@@ -56,26 +45,32 @@ def _flattened(x: Array, axes: Ints) -> Array | None:
 
 def _over(matrix: Array, shape: Ints, axes: Ints) -> Array:
     """The reverse, for a C-order matrix."""
-    return np.ndarray(
-        shape, matrix.dtype, matrix, strides=matrix_strides(shape, axes, matrix.itemsize)
-    )
+    return np.ndarray(shape, matrix.dtype, matrix, 0, matrix_strides(shape, axes, matrix.itemsize))
 
 
-def _map(mapping: Mapping, x: Array, out: Array, axes: Ints) -> None:
-    cpu.mapper(mapping, x, None, out, axes)(x, None, out)
+def _map(curve_map: CurveMap, x: Array, out: Array, axes: Ints) -> None:
+    strided.mapper(curve_map, x, None, out, axes)(x, None, out)
 
 
-def as_matrix(mapping: Mapping, x: Array, axes: Ints, room: Array | None = None) -> Array:
+def _mapped_matrix(curve_map: CurveMap, x: Array, axes: Ints, room: Array | None = None) -> Array:
     """The mapped values as a C-order (samples, features) matrix: in `room`, or new in float64."""
     shape = matrix_shape(x.shape, axes)
     matrix = np.empty(shape) if room is None else room[: shape[0]]
-    _map(mapping, x, _over(matrix, x.shape, axes), axes)
+    _map(curve_map, x, _over(matrix, x.shape, axes), axes)
     return matrix
 
 
-def _panel(matrix: Array) -> PanelType:
+def as_matrix(x: Array, axes: Ints) -> Floats:
+    return _mapped_matrix(centering(np.zeros(matrix_shape(x.shape, axes)[1])), x, axes)
+
+
+def _rows_of(matrix: Array) -> matmul.Rows:
+    return matmul.Rows(matrix.shape[1], *matrix.strides)
+
+
+def _type_of(matrix: Array) -> MatrixType:
     dense = matrix.strides[1] == matrix.itemsize
-    return _panel_type(matrix.dtype, Spacing.DENSE if dense else Spacing.STRIDED)
+    return _matrix_type(matrix.dtype, Spacing.DENSE if dense else Spacing.STRIDED)
 
 
 def _shares(samples: int, work_each: int, most: int) -> tuple[int, int]:
@@ -89,39 +84,38 @@ def _block_rows(samples: int, features: int) -> int:
     return min(samples, max(min(max(2**18 // features, 4096), 2**23 // features), 1))
 
 
-def _most_squares(features: int) -> int:
-    """How many tasks can each have a matrix of sums."""
-    return min(2**22 // dots.padded(features) ** 2, 32)
-
-
 def _fused_gram(x: Array, weights: Array | None, mean: Floats) -> Floats:
-    (samples, width), side = x.shape, dots.padded(x.shape[1])
-    tasks, share = _shares(samples, min(side * side, 2**11), _most_squares(width))
+    (samples, width), side = x.shape, matmul.padded(x.shape[1])
+    # Each share has a square of sums. Sharing out its columns changes no sum, so that alone may
+    # depend on the threads.
+    shares, share = _shares(samples, min(side * side, 2**11), min(2**22 // side**2, 32))
+    parts = min(ceil_div(numba.config.NUMBA_NUM_THREADS, shares), ceil_div(width, 128))
     kind, weight_step = NO_WEIGHTS, 0
     if weights is not None:
-        kind, weight_step = PanelType(weights.dtype, Spacing.REPEATED), weights.strides[0]
-    kernel = compiled(dots.gram_task, INTEGERS, _panel(x), kind, *[table_type(0)] * 3)
-    sizes = np.array([samples, share, width, *x.strides, weight_step])
-    strips = aligned(np.empty, tasks, side, dots.STRIP_ROWS)
-    sums = aligned(np.zeros, tasks, side, side)
-    cpu.launcher(kernel, tasks, samples * side * side // 4)((sizes, x, weights, mean, strips, sums))
+        kind, weight_step = _matrix_type(weights.dtype, Spacing.REPEATED), weights.strides[0]
+    arrays = record_type(matmul.GramSizes), _type_of(x), kind, *[fields_type(0)] * 3
+    sizes = pack(matmul.GramSizes(samples, share, parts, _rows_of(x), weight_step))
+    strips = aligned(np.empty, shares * parts, side, matmul.STRIP_ROWS)
+    sums = aligned(np.zeros, shares, side, side)
+    launch = launcher(compiled(matmul.gram_task, *arrays), len(strips), samples * side * side // 4)
+    launch((sizes, x, weights, mean, strips, sums))
     upper = sums.sum(axis=0)[:width, :width]
     return np.where(np.tri(width, dtype=bool), upper.T, upper)
 
 
 def _blas_gram(
-    x: Array, weights: Array | None, axes: Ints, mapping: Mapping, rows: int, dtype: DType
+    x: Array, weights: Array | None, axes: Ints, curve_map: CurveMap, rows: int, dtype: DType
 ) -> Floats:
-    features = mapping.parameters.shape[1]
+    features = curve_map.parameters.shape[1]
     total, part = np.zeros((features, features)), np.empty((features, features), dtype)
     room = np.empty((rows, features), dtype)
     with on_one_thread():
         for slab in sample_slabs(x, axes, rows):
-            block = as_matrix(mapping, x[slab], axes, room)
+            block = _mapped_matrix(curve_map, x[slab], axes, room)
             if weights is not None:
                 first_feature = tuple(cut if i in axes else 0 for i, cut in enumerate(slab[:-1]))
                 own, every_axis = np.asarray(weights[first_feature]), tuple(range(len(axes)))
-                roots = np.sqrt(as_matrix(centering(np.zeros(1)), own, every_axis))
+                roots = np.sqrt(as_matrix(own, every_axis))
                 block *= roots
                 block[roots[:, 0] == 0] = 0
             np.matmul(block.T, block, out=part)
@@ -134,20 +128,14 @@ def _blas_gram(
 
 
 def comoments(x: Array, weights: Array | None, axes: Ints, m: Moments) -> Floats:
-    """The weighted sum of outer(x - mean, x - mean), for `x` whose moments are `m`."""
     (samples, features), mean = matrix_shape(x.shape, axes), value_near_mean(m)
     rows = _block_rows(samples, features)
     flat, flat_weights = (None if each is None else _flattened(each, axes) for each in (x, weights))
     # Small integers multiply exactly in float32, at twice the speed, while no sum passes 2**24.
-    exact_rows = (
-        int(_EXACT_IN_FLOAT32 / (1.25 * m.m2.max() / samples + 1)) if x.dtype.kind in "biu" else 0
-    )
+    typical = 1.25 * m.m2.max() / samples + 1 if x.dtype.kind in "biu" else np.inf
+    exact_rows = int(_EXACT_IN_FLOAT32 / typical)
     exact = weights is None and exact_rows >= 512 and x.itemsize <= 4
-    # With many features the kernel has few tasks, and BLAS wins if there are more threads.
-    enough_tasks = _most_squares(features) >= numba.config.NUMBA_NUM_THREADS
-    fused = features <= dots.MAX_FEATURES or (
-        features <= dots.MAX_GRAM_FEATURES and enough_tasks and not exact
-    )
+    fused = features <= (matmul.MAX_FEATURES if exact else matmul.MAX_GRAM_FEATURES)
     if fused and flat is not None and (weights is None or flat_weights is not None):
         return _fused_gram(flat, flat_weights, mean)
     if not exact:
@@ -161,35 +149,42 @@ def comoments(x: Array, weights: Array | None, axes: Ints, m: Moments) -> Floats
 def _fused_product(product: Product, x: Array, out: Array) -> int:
     (samples, depth), width = x.shape, product.width
     if "packed" not in product.prepared:
-        product.prepared["packed"] = dots.packed(product.first)
-    tasks, share = _shares(samples, depth * dots.padded(width), 64)
-    tables = _TWO_ROWS, table_type(0), _TWO_ROWS, table_type(1)
-    kernel = compiled(dots.product_task, INTEGERS, _panel(x), NO_MASK, _panel(out), *tables)
-    sizes = np.array([samples, share, depth, *x.strides, width, *out.strides])
+        product.prepared["packed"] = matmul.packed(product.first)
+    work = depth * matmul.padded(width)
+    tasks, share = _shares(samples, work, max(tiling.TASKS, samples * work >> 30))
+    matrices = (_type_of(x), NO_MASK, _type_of(out)), _TWO_ROWS, fields_type(0), _TWO_ROWS
+    kernel = compiled(matmul.product_task, record_type(matmul.ProductSizes), *matrices)
+    sizes = pack(matmul.ProductSizes(samples, share, _rows_of(x), _rows_of(out)))
     parameters = product.before.parameters, product.prepared["packed"], product.finish.parameters
-    limit = np.array([overflow_limit(out.dtype)])
-    return cpu.launcher(kernel, tasks, out.size * depth)((sizes, x, None, out, *parameters, limit))
+    return launcher(kernel, tasks, out.size * depth)((sizes, x, None, out, *parameters))
+
+
+def _float32_will_do(product: Product) -> bool:
+    """Measured on typical samples: correlated features make partial sums far above the result."""
+    if product.mixing is not None and "error" not in product.prepared:
+        normal = np.random.default_rng(0).standard_normal((_PROBES, len(product.mixing)))
+        probes = normal @ product.mixing
+        errors = probes.astype(FLOAT32) @ product.first.astype(FLOAT32) - probes @ product.first
+        product.prepared["error"] = np.sqrt((errors**2).mean(axis=0).max())
+    return bool(product.prepared.get("error", np.inf) <= _TYPICAL_FLOAT32_ERROR)
 
 
 def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
-    dtype = FLOAT32 if product.mild and out.itemsize <= 4 else FLOAT64
+    dtype = FLOAT32 if out.itemsize <= 4 and _float32_will_do(product) else FLOAT64
     if dtype not in product.prepared:
         product.prepared[dtype] = product.first.astype(dtype, copy=False)
     samples, depth = matrix_shape(x.shape, axes)
     rows = _block_rows(samples, max(depth, product.width))
     room, spare = np.empty((rows, depth), dtype), np.empty((rows, product.width), dtype)
-    faults = Faults()
-    for slab in sample_slabs(x, axes, rows):
-        place = same_samples(slab, axes, out_axes, out.ndim)
+
+    def write(slab: Slab, place: Slab) -> None:
         try:
-            block = as_matrix(product.before, x[slab], axes, room)
+            block = _mapped_matrix(product.before, x[slab], axes, room)
         except FaultError as fault:
-            raise ValueError(
-                f"x at index {fault.within(slab).index} is too far from the mean"
-            ) from None
-        direct = (
-            _flattened(out[place], out_axes) if out.dtype == dtype and not product.after else None
-        )
+            index = fault.within(slab).index
+            raise ValueError(f"x at index {index} is too far from the mean") from None
+        as_they_are = out.dtype == dtype and not product.after
+        direct = _flattened(out[place], out_axes) if as_they_are else None
         results = spare[: len(block)] if direct is None or not direct.flags.c_contiguous else direct
         if product.second is None:
             np.matmul(block, product.prepared[dtype], out=results)
@@ -198,18 +193,16 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
             results += np.multiply(block, product.skip, out=block)
         if results is not direct:
             target = out[place]
-            with faults.within(place):
-                _map(product.finish, _over(results, target.shape, out_axes), target, out_axes)
-    faults.raise_first()
+            _map(product.finish, _over(results, target.shape, out_axes), target, out_axes)
+
+    write_by_slabs(write, sample_slabs(x, axes, rows), same_samples(axes, out_axes, out))
 
 
 def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
-    """Write the product of each sample of `x` to the same sample of `out`, which may be `x`."""
     flat, target = _flattened(x, axes), _flattened(out, out_axes)
-    few = max(product.first.shape) <= dots.MAX_FEATURES and product.second is None
+    few = max(product.first.shape) <= matmul.MAX_FEATURES and product.second is None
     if few and flat is not None and target is not None:
-        if (fault := _fused_product(product, flat, target)) != NO_FAULT:
-            raise fault_error(fault, out.ctypes.data, out.shape, out.strides)
+        check_report(_fused_product(product, flat, target), out)
     else:
         with on_one_thread(), np.errstate(all="ignore"):
             _blas_product(product, x, out, axes, out_axes)

@@ -3,39 +3,43 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from fastnorm.arrays.sparse import Compressed
-from fastnorm.core.dtypes import Floats
-from fastnorm.core.layout import Ints, matrix_shape
-from fastnorm.engines.cpu import strided as cpu
-from fastnorm.engines.cpu.kernels import sparse as lines
-from fastnorm.engines.cpu.runtime.compile import compiled
-from fastnorm.engines.cpu.simd.features import table_type
-from fastnorm.engines.cpu.simd.memory import NO_MASK, PanelType, Spacing
-from fastnorm.engines.cpu.strided import Array
-from fastnorm.engines.jobs import NO_FAULT, FaultError, Mapping, Scaler, UnusableFeatureError
+from fastnorm.arrays.sparse import SparseMatrix
+from fastnorm.core import records, slabs
+from fastnorm.core.types import Array, Floats, Ints
+from fastnorm.engines.faults import NO_FAULT, FaultError
+from fastnorm.engines.jobs import CurveMap, FitAndMap
+from fastnorm.engines.protocol import Engine, Mapper
 from fastnorm.formulas.moments import (
     FIELDS,
     MAX_CANCELLATION,
-    Lens,
+    Measure,
     Moments,
-    itself,
+    identity,
     magnitude,
     presence,
     value_near_mean,
 )
+from fastnorm.formulas.rules import Limits
+from . import summaries, tiling
+from .kernels import sparse as kernels
+from .kernels.map import CurveCall
+from .runtime.compile import compiled, record_type
+from .runtime.threads import launcher
+from .selection import select
+from .simd.features import fields_type
+from .simd.memory import NO_MASK, MatrixType, Spacing
 
 _TASK_VALUES = 2**14
-_MAX_TASKS = 64
 _MAX_MARKS = 2**20
 _ATTEMPTS = 3
 
 
-def _cuts(x: Compressed, most: int = _MAX_TASKS) -> Array:
+def _cuts(x: SparseMatrix, most: int = tiling.TASKS) -> Array:
     """Lines at which to part the stored values evenly. They do not depend on the threads."""
     tasks = max(min((len(x.values) + x.lines) // _TASK_VALUES, most), 1)
     if tasks == 1:
@@ -44,65 +48,76 @@ def _cuts(x: Compressed, most: int = _MAX_TASKS) -> Array:
     return np.array([0, *x.starts.searchsorted(shares), x.lines])
 
 
+class _Typed(NamedTuple):
+    array: Any
+    kind: Any
+
+
 @functools.cache
 def _pointer(dtype: np.dtype[Any]) -> Any:
     return numba.types.CPointer(numba.uint8 if dtype.kind == "b" else numba.from_dtype(dtype))
 
 
-def _run(task: Callable[..., int], cuts: Array, *arguments: Any) -> int:
-    """Each argument is a contiguous array, None, a formula, or an array with its panel type.
+def _parameter_for(argument: Any, arrays: list[Any]) -> Any:
+    """The argument's parameter for `compiled`. Its arrays are appended to `arrays`."""
+    if isinstance(argument, np.ndarray):
+        argument = _Typed(argument, _pointer(argument.dtype))
+    elif isinstance(argument, int | Limits | kernels.MapSizes):
+        argument = _Typed(records.pack(argument), record_type(type(argument)))  # type: ignore[arg-type]
+    elif argument is None:
+        argument = _Typed(None, numba.types.none)
+    if isinstance(argument, _Typed):
+        arrays.append(argument.array)
+        return argument.kind
+    if callable(argument):
+        return argument
+    return tuple.__new__(type(argument), [_parameter_for(each, arrays) for each in argument])
 
-    The first is the lines' starts.
-    """
-    kinds, arrays = [], []
-    for each in cuts, *arguments:
-        if isinstance(each, np.ndarray):
-            each = each, _pointer(each.dtype)
-        elif not isinstance(each, tuple):
-            each = None, numba.types.none if each is None else each
-        arrays.append(each[0])
-        kinds.append(each[1])
-    size = 16 * int(arrays[1][-1] + cuts[-1])
-    return cpu.launcher(compiled(task, *kinds), len(cuts) - 1, size)(tuple(arrays))
+
+def _run(task: Callable[..., int], x: SparseMatrix, cuts: Array, *arguments: Any) -> int:
+    arrays: list[Any] = []
+    lines = kernels.Lines(cuts, x.starts, x.indices)
+    kernel = compiled(task, *_parameter_for((lines, *arguments), arrays))
+    return launcher(kernel, len(cuts) - 1, 16 * (len(x.values) + x.lines))(tuple(arrays))
 
 
-def may_have_repeats(x: Compressed, argument: str) -> bool:
+def may_have_repeats(x: SparseMatrix, argument: str) -> bool:
     """Whether a line may store one index twice. It refuses indices that are out of range."""
     length, cuts = x.shape[x.line_axis], _cuts(x, 8)
-    slots = min(1 << length.bit_length(), _MAX_MARKS)
-    marks, sizes = np.zeros((len(cuts) - 1) * slots, np.int64), np.array([length, slots])
-    report = _run(lines.check_task, cuts, x.starts, x.indices, sizes, marks)
-    if report == lines.OUT_OF_RANGE:
+    slots = min(1 << int(length).bit_length(), _MAX_MARKS)
+    marks = np.zeros((len(cuts) - 1) * slots, np.int64)
+    report = _run(kernels.check_task, x, cuts, int(length), slots, marks)
+    if report == kernels.OUT_OF_RANGE:
         raise ValueError(f"{argument} is a damaged sparse matrix: an index is outside its shape")
-    return report == lines.REPEATED
+    return report == kernels.REPEATED
 
 
-def copy_of_indices(x: Compressed) -> Array:
+def copy_of_indices(x: SparseMatrix) -> Array:
     """On all threads, since it is as slow as the scaling itself."""
     indices = np.empty_like(x.indices)
-    _run(lines.copy_task, _cuts(x), x.starts, x.indices, indices)
+    _run(kernels.copy_task, x, _cuts(x), indices)
     return indices
 
 
 def _of_stored(
-    x: Compressed, along: bool, weights: Floats | None, shifts: Floats | None, lens: Lens
+    x: SparseMatrix, along: bool, weights: Floats | None, shifts: Floats | None, measure: Measure
 ) -> tuple[Floats, bool]:
     """The moments of the stored values, and whether any of them is NaN."""
     features = x.lines if along else x.shape[x.line_axis]
-    operands = x.starts, x.indices, x.values, weights, shifts, np.array([features])
+    stored = kernels.Stored(x.values, weights, shifts, int(features), measure)
     if along:
-        table = np.empty((FIELDS, features))
-        return table, _run(lines.along_task, _cuts(x), *operands, table, lens) == lines.HAS_NAN
+        moments = np.empty((FIELDS, features))
+        return moments, _run(kernels.along_task, x, _cuts(x), stored, moments) == kernels.HAS_NAN
     # Each task has sums of its own for every feature, which must stay small beside the data.
     values_each = len(x.values) // features
-    cuts = _cuts(x, min(max(values_each // 64, 1 + (values_each >= 4)), _MAX_TASKS))
-    tables, room = (np.empty((len(cuts) - 1, rows, features)) for rows in (FIELDS, lines.SUMS))
-    report = _run(lines.across_task, cuts, *operands, tables, room, lens)
-    return cpu.merged(tables), report == lines.HAS_NAN
+    cuts = _cuts(x, min(max(values_each // 64, 1 + (values_each >= 4)), tiling.TASKS))
+    partials, room = (np.empty((len(cuts) - 1, rows, features)) for rows in (FIELDS, kernels.SUMS))
+    report = _run(kernels.across_task, x, cuts, stored, partials, room)
+    return summaries.merge_stack(partials), report == kernels.HAS_NAN
 
 
 def _weight_of_zeros(
-    x: Compressed, along: bool, weights: Floats | None, samples: int, stored: Floats | None
+    x: SparseMatrix, along: bool, weights: Floats | None, samples: int, stored: Floats | None
 ) -> Floats:
     """For each feature, given the weight of its stored values if that is known."""
 
@@ -125,10 +140,10 @@ def _weight_of_zeros(
 
 
 @np.errstate(all="ignore")
-def _per_feature(x: Compressed, axis: int, weights: Floats | None, lens: Lens) -> Floats:
+def _per_feature(x: SparseMatrix, axis: int, weights: Floats | None, measure: Measure) -> Floats:
     along = axis == x.line_axis
     samples = x.shape[axis] if axis < len(x.shape) else 1
-    stored, has_nan = _of_stored(x, along, weights, None, lens)
+    stored, has_nan = _of_stored(x, along, weights, None, measure)
     zeros = np.zeros_like(stored)
     m = Moments(*zeros)
     m.weight[:] = _weight_of_zeros(x, along, weights, samples, None if has_nan else stored[0])
@@ -137,16 +152,17 @@ def _per_feature(x: Compressed, axis: int, weights: Floats | None, lens: Lens) -
     for attempt in range(_ATTEMPTS):
         if attempt:  # the sums cancelled, so take them again about the means
             shifts = value_near_mean(Moments(*stored))
-            stored = _of_stored(x, along, weights, shifts, lens)[0]
-        total, m = zeros.copy(), Moments(*stored)
-        cpu.merge_into(total, stored)
+            stored = _of_stored(x, along, weights, shifts, measure)[0]
+        total, m = summaries.merge_moments(zeros, stored), Moments(*stored)
         squares = m.weight * (m.mean - shifts) ** 2
         if ((squares <= MAX_CANCELLATION * Moments(*total).m2) & (squares < np.inf)).all():
             break
     return total
 
 
-def _line_up(x: Compressed, weights: Array | None, axes: Ints) -> tuple[int, Floats | None]:
+def _axis_and_weights(
+    x: SparseMatrix, weights: Array | None, axes: Ints
+) -> tuple[int, Floats | None]:
     """The axis to reduce first, and the weights along it. A single row has a second axis of 1."""
     if len(x.shape) == 2 and not axes:
         raise ValueError("a sparse matrix needs an axis to reduce")
@@ -161,85 +177,77 @@ def _line_up(x: Compressed, weights: Array | None, axes: Ints) -> tuple[int, Flo
     return axis, np.array(vector, np.float64, ndmin=1)
 
 
-def moments(
-    x: Compressed, mask: None, weights: Array | None, axes: Ints, lens: Lens = itself
-) -> Floats:
-    table = _per_feature(x, *_line_up(x, weights, axes), lens)
-    return cpu.merged_columns(table) if len(axes) == 2 else table
-
-
-def _keeps_zeros(mapping: Mapping) -> bool:
-    if "keeps zeros" not in mapping.prepared:
+def _keeps_zeros(curve_map: CurveMap) -> bool:
+    if "keeps zeros" not in curve_map.prepared:
         with np.errstate(all="ignore"):
-            zero = np.zeros(mapping.parameters.shape[1])
-            images = mapping.curve(zero, list(mapping.parameters), mapping.constants)
-        mapping.prepared["keeps zeros"] = not (abs(images) > 0).any()
-    return bool(mapping.prepared["keeps zeros"])
+            zero = np.zeros(curve_map.parameters.shape[1])
+            images = curve_map.curve(zero, list(curve_map.parameters), curve_map.constants)
+        curve_map.prepared["keeps zeros"] = not (abs(images) > 0).any()
+    return bool(curve_map.prepared["keeps zeros"])
 
 
-def _map(mapping: Mapping, axes: Ints, x: Compressed, mask: None, out: Compressed) -> None:
-    cuts, (rows, features) = _cuts(x), mapping.parameters.shape
-    if "varies" not in mapping.prepared:
-        first, others = np.split(mapping.parameters, [1], axis=1)
-        mapping.prepared["varies"] = (others != first).any(axis=1)
-    constants = cpu.shared_values(mapping.constants, out.dtype)
-    sizes = [rows, features, x.line_axis not in axes, x.dtype.itemsize, out.dtype.itemsize]
-    fault = _run(
-        lines.map_task,
-        cuts,
-        x.starts,
-        x.indices,
-        (x.values, PanelType(x.dtype, Spacing.DENSE)),
-        (None, NO_MASK),
-        (out.values, PanelType(out.dtype, Spacing.DENSE)),
-        (np.ascontiguousarray(mapping.parameters), table_type(0)),
-        mapping.prepared["varies"],
-        (constants, table_type(len(constants))),
-        np.array(sizes),
-        (np.empty((len(cuts) - 1, rows, lines.ROOM)), table_type(rows)),
-        mapping.curve,
-        mapping.refused,
+def _map(curve_map: CurveMap, axes: Ints, x: SparseMatrix, mask: None, out: SparseMatrix) -> None:
+    cuts, (rows, features) = _cuts(x), curve_map.parameters.shape
+    if "varies" not in curve_map.prepared:
+        first, others = np.split(curve_map.parameters, [1], axis=1)
+        curve_map.prepared["varies"] = (others != first).any(axis=1)
+    constants = _Typed(np.array(curve_map.constants, float), fields_type(len(curve_map.constants)))
+    source, target = (_Typed(m.values, MatrixType(m.dtype, Spacing.DENSE)) for m in (x, out))
+    parameters = kernels.Parameters(
+        _Typed(np.ascontiguousarray(curve_map.parameters), fields_type(0)),
+        curve_map.prepared["varies"],
+        _Typed(np.empty((len(cuts) - 1, rows, kernels.ROOM)), fields_type(rows)),
     )
+    itemsizes = x.dtype.itemsize, out.dtype.itemsize
+    sizes = kernels.MapSizes(rows, features, x.line_axis not in axes, *itemsizes)
+    call = CurveCall(curve_map.curve, constants, curve_map.refused)
+    operands = source, _Typed(None, NO_MASK), target
+    fault = _run(kernels.map_task, x, cuts, operands, call, sizes, parameters)
     if fault != NO_FAULT:
         raise FaultError(x.index_of((fault - out.values.ctypes.data) // out.dtype.itemsize))
 
 
-def mapper(
-    mapping: Mapping, x: Compressed, mask: None, out: Compressed, axes: Ints
-) -> Callable[..., None]:
-    _line_up(x, None, axes)
-    if not _keeps_zeros(mapping):
-        raise ValueError(
-            "cannot center or shift a sparse matrix: its zeros would change, and it would become "
-            "dense; use standard or robust with center=False, maxabs or unit_norm"
-        )
-    return functools.partial(_map, mapping, axes)
+class SparseEngine(Engine):
+    def moments(
+        self, x: Array, mask: None, weights: Array, axes: Ints, measure: Measure = identity
+    ) -> Floats:
+        moments = _per_feature(x, *_axis_and_weights(x, weights, axes), measure)
+        return summaries.merge_features(moments) if len(axes) == 2 else moments
+
+    def mapper(self, curve_map: CurveMap, x: Array, mask: None, out: Array, axes: Ints) -> Mapper:
+        _axis_and_weights(x, None, axes)
+        if not _keeps_zeros(curve_map):
+            raise ValueError(
+                "cannot center or shift a sparse matrix: its zeros would change, and it would "
+                "become dense; use standard or robust with center=False, maxabs or unit_norm"
+            )
+        return functools.partial(_map, curve_map, axes)
+
+    def fit_and_map(self, job: FitAndMap, x: Array, mask: None, out: Array, axes: Ints) -> bool:
+        """Only for the norms of lines."""
+        if job.measure is not magnitude or axes != (x.line_axis,):
+            return False
+        parameters = np.empty((2, x.lines))
+        stored = kernels.Stored(x.values, None, None, x.lines, job.measure)
+        arguments = stored, job.limits, _Typed(parameters, fields_type(2)), job.rule
+        if _run(kernels.fit_task, x, _cuts(x), *arguments) != NO_FAULT:
+            return False
+        _map(CurveMap(job.curve, parameters, job.constants), axes, x, mask, out)
+        return True
 
 
-def fit_and_map(scaler: Scaler, x: Compressed, mask: None, out: Compressed, axes: Ints) -> bool:
-    """Only for the norms of lines."""
-    if scaler.lens is not magnitude or axes != (x.line_axis,):
-        return False
-    table, sizes = np.empty((2, x.lines)), np.array([x.lines, scaler.complete])
-    operands = x.starts, x.values, sizes, (table, table_type(2)), scaler.lens, scaler.rule
-    if _run(lines.fit_task, _cuts(x), *operands) != NO_FAULT:
-        raise UnusableFeatureError
-    _map(Mapping(scaler.curve, table, scaler.constants), axes, x, mask, out)
-    return True
-
-
-def _transposed(x: Compressed) -> Compressed:
+def _transposed(x: SparseMatrix) -> SparseMatrix:
     """The same matrix, in lines that run the other way."""
     from scipy.sparse import csr_array
 
     shape = x.lines, x.shape[x.line_axis]
     other = csr_array((x.values, x.indices, x.starts), shape).tocsc()
-    return Compressed(other.data, other.indices, other.indptr, x.shape, 1 - x.line_axis)
+    return SparseMatrix(other.data, other.indices, other.indptr, x.shape, 1 - x.line_axis)
 
 
-def order_statistics(x: Compressed, axes: Ints, m: Moments, rank: Array) -> Floats:
+def order_statistics(x: SparseMatrix, axes: Ints, m: Moments, rank: Array) -> Floats:
     """The values at `rank`, of shape (features, n): selected among the stored ones, or else 0."""
-    if matrix_shape(x.shape, axes)[1] == 1:
+    if slabs.matrix_shape(x.shape, axes)[1] == 1:
         x = replace(x, starts=x.starts[[0, -1]])
     elif x.line_axis not in axes:
         x = _transposed(x)
@@ -252,5 +260,5 @@ def order_statistics(x: Compressed, axes: Ints, m: Moments, rank: Array) -> Floa
     zeros = m.weight[:, None].astype(np.int64) - (end - first)
     stored = ((rank < negatives) | (rank >= negatives + zeros)) & (end > first)
     position = first + np.where(rank < negatives, rank, rank - zeros)
-    found = cpu.select(values, np.stack(np.broadcast_arrays(first, position, end * stored), -1))
+    found = select(values, np.stack(np.broadcast_arrays(first, position, end * stored), -1))
     return np.where(stored, found, np.where(zeros > 0, 0.0, np.nan))

@@ -2,20 +2,21 @@
 
 Kernels see a matrix of vectors. A *column* is the features of one thread: a vector's worth when
 vectors lie *across* the features, one when they lie along the samples. Narrow rows that follow
-one another are folded until vectors fill them. A block takes some columns and a share of the
+one another are joined until vectors fill them. A block takes some columns and a share of the
 rows, and each thread every so-many-th row of it.
 """
 
 import math
 from typing import NamedTuple
 
-from fastnorm.core.layout import Axis, Forms, Ints, Layout, ceil_div, continues, distance
-from fastnorm.engines.cuda.runtime import gpu
+from fastnorm.core.layout import Axis, Layout, OperandTypes, ceil_div, continues, distance
+from fastnorm.core.types import Ints
+from .runtime import gpu
 
 BATCH = 4  # rows whose loads a thread has in flight together
 
 
-class Walk(NamedTuple):
+class Grid(NamedTuple):
     """What a kernel needs to find its elements. It is passed by value."""
 
     tasks: int
@@ -28,17 +29,17 @@ class Walk(NamedTuple):
     row_threads: int
     row_unit: int
     width: int  # features on the innermost kept axis
-    fold: int
+    joined: int
     features: int
     # Each axis's size and its two operands' strides, innermost first.
     kept: tuple[Ints, ...]
     reduced: tuple[Ints, ...]
 
 
-class Piece(NamedTuple):
+class Launch(NamedTuple):
     """One launch. An array takes a second for samples that do not fill a vector."""
 
-    walk: Walk
+    grid: Grid
     offsets: Ints  # of its first element, in each operand
     vector: int
     owned: int  # features in a column
@@ -47,7 +48,7 @@ class Piece(NamedTuple):
     @property
     def parts(self) -> int:
         """How many partial results it leaves for each feature."""
-        return ceil_div(self.walk.rows, self.walk.share) * self.walk.fold
+        return ceil_div(self.grid.rows, self.grid.share) * self.grid.joined
 
 
 def power_of_two_within(n: int) -> int:
@@ -58,11 +59,11 @@ def _scaled(axis: Axis, factor: int) -> Axis:
     return Axis(axis.size // factor, tuple(stride * factor for stride in axis.strides))
 
 
-def _piece(layout: Layout, across: bool, vector: int, fold: int, blocks: int) -> Piece:
+def _launch_for(layout: Layout, across: bool, vector: int, joined: int, blocks: int) -> Launch:
     line, run = layout.kept[0], layout.reduced[0]
     one_weight = (line if across else run).strides[2] == 0
     if across:
-        line, run = _scaled(Axis(line.size * fold, line.strides), vector), _scaled(run, fold)
+        line, run = _scaled(Axis(line.size * joined, line.strides), vector), _scaled(run, joined)
     else:
         run = _scaled(run, vector)
     kept, reduced = (line, *layout.kept[1:]), (run, *layout.reduced[1:])
@@ -80,46 +81,36 @@ def _piece(layout: Layout, across: bool, vector: int, fold: int, blocks: int) ->
     step = row_threads * BATCH
     shares = max(min(blocks // strips, rows // (2 * step)), 1)
     share = ceil_div(rows, shares * step) * step
-    walk = Walk(
-        tasks=strips * ceil_div(rows, share),
-        columns=columns,
-        rows=rows,
-        share=share,
-        column_threads=column_threads,
-        column_unit=1 if across else row_threads,
-        row_threads=row_threads,
-        row_unit=column_threads if across else 1,
-        width=layout.kept[0].size,
-        fold=fold,
-        features=layout.features,
-        kept=tuple((axis.size, *axis.strides[::2]) for axis in kept),
-        reduced=tuple((axis.size, *axis.strides[::2]) for axis in reduced),
+    threads = (
+        column_threads,
+        1 if across else row_threads,
+        row_threads,
+        column_threads if across else 1,
     )
-    return Piece(walk, (0, 0), vector, vector if across else 1, one_weight)
+    features = layout.kept[0].size, joined, layout.features
+    axes = (tuple((axis.size, *axis.strides[::2]) for axis in each) for each in (kept, reduced))
+    grid = Grid(strips * ceil_div(rows, share), columns, rows, share, *threads, *features, *axes)
+    return Launch(grid, (0, 0), vector, vector if across else 1, one_weight)
 
 
-def _vectors_line_up(piece: Piece, lanes: Axis, forms: Forms, addresses: Ints) -> bool:
+def _vectors_line_up(launch: Launch, lanes: Axis, operands: OperandTypes, addresses: Ints) -> bool:
     """Whether every vector is contiguous and aligned, in both operands."""
-    for operand, form in enumerate(forms[::2]):
-        if form is None or (operand and piece.one_weight):
+    for operand, operand_type in enumerate(operands[::2]):
+        if operand_type is None or (operand and launch.one_weight):
             continue
-        size = form[0].itemsize
-        steps = (axis[1 + operand] for axis in piece.walk.kept + piece.walk.reduced if axis[0] > 1)
-        misaligned = math.gcd(addresses[operand], *steps) % min(piece.vector * size, 16)
+        size = operand_type[0].itemsize
+        steps = (
+            axis[1 + operand] for axis in launch.grid.kept + launch.grid.reduced if axis[0] > 1
+        )
+        misaligned = math.gcd(addresses[operand], *steps) % min(launch.vector * size, 16)
         if lanes.strides[2 * operand] != size or misaligned:
             return False
     return True
 
 
-def plan(
-    layout: Layout,
-    forms: Forms,
-    addresses: Ints,
-    blocks: int,
-    *,
-    whole: bool = False,
-    widest: int = 4,
-) -> tuple[Piece, ...]:
+def plan_launches(
+    layout: Layout, operands: OperandTypes, addresses: Ints, blocks: int, widest: int, whole: bool
+) -> tuple[Launch, ...]:
     """The launches that cover an array with about `blocks` blocks.
 
     Only the last four bits of `addresses` matter. With `whole`, no feature is split between
@@ -128,17 +119,17 @@ def plan(
     """
     line, run = layout.kept[0], layout.reduced[0]
     across = distance(line) < distance(run)
-    vector = min(16 // forms[0][0].itemsize, widest)
-    fold = vector // math.gcd(line.size, vector) if across else 1
-    group = fold if across else vector
+    vector = min(16 // operands[0][0].itemsize, widest)
+    joined = vector // math.gcd(line.size, vector) if across else 1
+    group = joined if across else vector
     left_over = run.size % group
-    feasible = run.size >= group and (fold == 1 or continues(line, run))
-    if feasible and not (whole and (left_over or fold > 1)):
-        main = _piece(layout, across, vector, fold, blocks)
-        if _vectors_line_up(main, line if across else run, forms, addresses):
+    feasible = run.size >= group and (joined == 1 or continues(line, run))
+    if feasible and not (whole and (left_over or joined > 1)):
+        main = _launch_for(layout, across, vector, joined, blocks)
+        if _vectors_line_up(main, line if across else run, operands, addresses):
             if not left_over:
                 return (main,)
             rest = layout._replace(reduced=(Axis(left_over, run.strides), *layout.reduced[1:]))
             offsets = tuple(stride * (run.size - left_over) for stride in run.strides[::2])
-            return main, _piece(rest, across, 1, 1, blocks)._replace(offsets=offsets)
-    return (_piece(layout, across, 1, 1, blocks),)
+            return main, _launch_for(rest, across, 1, 1, blocks)._replace(offsets=offsets)
+    return (_launch_for(layout, across, 1, 1, blocks),)

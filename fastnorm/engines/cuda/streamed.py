@@ -5,19 +5,16 @@ one slab's copies overlap another's kernel.
 """
 
 import functools
-import queue
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastnorm.arrays.device import DeviceArray
-from fastnorm.core.dtypes import FLOAT64, DType, Floats
-from fastnorm.core.layout import (
-    Ints,
-    Slab,
+from fastnorm.core import dtypes, prefetch
+from fastnorm.core.slabs import (
     dense_strides,
     kept_items,
     matrix_shape,
@@ -25,19 +22,18 @@ from fastnorm.core.layout import (
     sample_slabs,
     slabs,
 )
-from fastnorm.core.prefetch import in_order
-from fastnorm.engines.cuda import products, resident
-from fastnorm.engines.cuda.runtime import gpu, memory
-from fastnorm.engines.jobs import Faults, Mapping, Product
-from fastnorm.formulas.moments import Moments, merge, no_moments
+from fastnorm.core.types import Array, DType, Floats, Ints, Slab
+from fastnorm.engines.faults import FaultError, write_by_slabs
+from fastnorm.engines.jobs import CurveMap, Product
+from fastnorm.engines.protocol import DenseEngine, Mapper
+from fastnorm.formulas.moments import Measure, Moments, identity, merge, no_moments
+from . import products, strided
+from .runtime import gpu, memory
 
-Array: TypeAlias = NDArray[Any]
 Result = TypeVar("Result")
 
 SLAB_BYTES = 32 * 2**20
 _STAGES = 3
-
-empty_like = np.empty_like
 
 
 class _Buffer:
@@ -55,12 +51,25 @@ class _Buffer:
         return host, self._memory._replace(shape=like.shape, strides=strides, dtype=dtype)
 
     def send(self, values: Array, mask: Array | None = None) -> DeviceArray:
-        host, device = self.views(values, values.dtype if mask is None else FLOAT64)
+        host, device = self.views(values, values.dtype if mask is None else dtypes.FLOAT64)
         np.copyto(host, values)
         if mask is not None:
             np.copyto(host, np.nan, where=mask)
         gpu.copy_to_device(device.address, host, device.stream)
         return device
+
+    def receive(self, out: Array, write: Callable[[DeviceArray], None], keep: Array = True) -> None:
+        """Have `write` fill a device array like `out`, and copy it to `out` where `keep` holds."""
+        host, device = self.views(out, out.dtype)
+        fault = None
+        try:
+            write(device)
+        except FaultError as error:  # all the other results stand
+            fault = error
+        gpu.copy_to_host(host, device.address, device.stream)
+        np.copyto(out, host, where=keep)
+        if fault:
+            raise fault
 
 
 class _Stage:
@@ -69,38 +78,25 @@ class _Stage:
         self.data, self.other = _Buffer(device, self.stream), _Buffer(device, self.stream)
 
 
+_current = threading.local()  # holds the `stage` of each of the pipeline's threads
+
+
 @functools.cache
-def _pipeline(device: int) -> tuple[ThreadPoolExecutor, queue.SimpleQueue[_Stage]]:
-    stages: queue.SimpleQueue[_Stage] = queue.SimpleQueue()
+def _pipeline(device: int) -> ThreadPoolExecutor:
     with gpu.on_device(device):
-        for _ in range(_STAGES):
-            stages.put(_Stage(device))
-    return ThreadPoolExecutor(_STAGES, "fastnorm-cuda"), stages
+        stages = [_Stage(device) for _ in range(_STAGES)]
+    return ThreadPoolExecutor(_STAGES, "fastnorm", lambda: setattr(_current, "stage", stages.pop()))
 
 
-def _in_stages(
-    work: Callable[[_Stage, Slab], Result], todo: Iterator[Slab]
-) -> Iterator[tuple[Slab, Result]]:
-    """Each slab with the result of `work`, in order, with only a few under way at once."""
+def _in_stages(work: Callable[[Slab], Result], todo: Iterable[Slab]) -> Iterator[Result]:
+    """Like `map`, on the pipeline's threads, with only a few slabs under way at once."""
     device = gpu.current_device()
-    threads, stages = _pipeline(device)
 
-    def run(slab: Slab) -> tuple[Slab, Result]:
-        stage = stages.get()
-        try:
-            with gpu.on_device(device):
-                return slab, work(stage, slab)
-        finally:
-            stages.put(stage)
+    def run(slab: Slab) -> Result:
+        with gpu.on_device(device):
+            return work(slab)
 
-    return in_order(threads, run, todo, 2 * _STAGES)
-
-
-def _write_in_stages(work: Callable[[Faults, _Stage, Slab], None], todo: Iterator[Slab]) -> None:
-    faults = Faults()
-    for _ in _in_stages(functools.partial(work, faults), todo):
-        pass
-    faults.raise_first()
+    return prefetch.in_order(_pipeline(device), run, todo, 2 * _STAGES)
 
 
 def _slabs(x: Array, mask: Array | None, other: Array | None) -> Iterator[Slab]:
@@ -115,63 +111,60 @@ def _sample_slabs(x: Array, axes: Ints, width: int = 0) -> Iterator[Slab]:
     return sample_slabs(x, axes, most)
 
 
-def _send_weights(stage: _Stage, weights: Array | None, slab: Slab) -> DeviceArray | None:
+def _send(x: Array, mask: Array | None, slab: Slab) -> DeviceArray:
+    return _current.stage.data.send(x[slab], None if mask is None else mask[slab])
+
+
+def _send_weights(weights: Array | None, slab: Slab) -> DeviceArray | None:
     if weights is None:
         return None
-    sent = stage.other.send(memory.without_repeats(weights[slab]))
+    sent = _current.stage.other.send(memory.without_repeats(weights[slab]))
     strides = memory.repeated_like(weights, sent.strides)
     return sent._replace(shape=weights[slab].shape, strides=strides)
 
 
-def moments(x: Array, mask: Array | None, weights: Array | None, axes: Ints) -> Floats:
-    def summarize(stage: _Stage, slab: Slab) -> Floats:
-        values = stage.data.send(x[slab], None if mask is None else mask[slab])
-        return resident.moments(values, None, _send_weights(stage, weights, slab), axes)
-
-    total = np.array(no_moments(np.zeros(kept_items(x.shape, axes))))
-    for slab, table in _in_stages(summarize, _slabs(x, mask, weights)):
-        part = total[:, *kept_items(slab, axes)]
-        with np.errstate(all="ignore"):
-            part[...] = merge(Moments(*part), Moments(*table.reshape(part.shape)))
-    return total.reshape(len(total), -1)
-
-
-def _apply(mapping: Mapping, axes: Ints, x: Array, mask: Array | None, out: Array) -> None:
-    def transform(faults: Faults, stage: _Stage, slab: Slab) -> None:
-        part = mapping.of_slab(x.shape, axes, slab)
-        values = stage.data.send(x[slab], None if mask is None else mask[slab])
-        results, target = stage.other.views(x[slab], out.dtype)
-        with faults.within(slab):
-            resident.apply_mapping(part, values, target, axes, checked=True)
-        gpu.copy_to_host(results, target.address, stage.stream)
+def _map(curve_map: CurveMap, axes: Ints, x: Array, mask: Array | None, out: Array) -> None:
+    def write(slab: Slab, place: Slab) -> None:
+        part, values = curve_map.of_slab(x.shape, axes, slab), _send(x, mask, slab)
         if mask is not None:
-            np.copyto(results, x[slab], casting="unsafe", where=mask[slab])
-        np.copyto(out[slab], results)
+            np.copyto(out[place], x[slab], casting="unsafe", where=mask[slab])
+        apply = functools.partial(strided.apply_map, part, values, axes=axes, checked=True)
+        _current.stage.other.receive(out[place], apply, True if mask is None else ~mask[slab])
 
-    _write_in_stages(transform, _slabs(x, mask, out))
-
-
-def mapper(mapping: Mapping, x: Array, mask: Any, out: Array, axes: Ints) -> Callable[..., None]:
-    return functools.partial(_apply, mapping, axes)
+    write_by_slabs(write, _slabs(x, mask, out), run=_in_stages)
 
 
-def comoments(x: Array, weights: Array | None, axes: Ints, m: Moments) -> Floats:
-    def multiply_out(stage: _Stage, slab: Slab) -> Floats:
-        sent = _send_weights(stage, weights, slab)
-        return products.comoments(stage.data.send(x[slab]), sent, axes, m)
+class StreamedEngine(DenseEngine):
+    def moments(
+        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+    ) -> Floats:
+        def summarize(slab: Slab) -> tuple[Slab, Floats]:
+            values, sent = _send(x, mask, slab), _send_weights(weights, slab)
+            return slab, strided.moments(values, None, sent, axes, measure)
 
-    parts = (part for _, part in _in_stages(multiply_out, _sample_slabs(x, axes)))
-    return functools.reduce(np.add, parts)
+        total = np.array(no_moments(np.zeros(kept_items(x.shape, axes))))
+        for slab, found in _in_stages(summarize, _slabs(x, mask, weights)):
+            part = total[:, *kept_items(slab, axes)]
+            with np.errstate(all="ignore"):
+                part[...] = merge(Moments(*part), Moments(*found.reshape(part.shape)))
+        return total.reshape(len(total), -1)
 
+    def mapper(self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
+        return functools.partial(_map, curve_map, axes)
 
-def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
-    def transform(faults: Faults, stage: _Stage, slab: Slab) -> None:
-        place = same_samples(slab, axes, out_axes, out.ndim)
-        results, target = stage.other.views(out[place], out.dtype)
-        values = stage.data.send(x[slab])
-        with faults.within(place):
-            products.multiply(product, values, target, axes, out_axes, checked=True)
-        gpu.copy_to_host(results, target.address, stage.stream)
-        np.copyto(out[place], results)
+    def comoments(self, x: Array, weights: Array, axes: Ints, m: Moments) -> Floats:
+        def multiply_out(slab: Slab) -> Floats:
+            return products.comoments(_send(x, None, slab), _send_weights(weights, slab), axes, m)
 
-    _write_in_stages(transform, _sample_slabs(x, axes, product.width))
+        return functools.reduce(np.add, _in_stages(multiply_out, _sample_slabs(x, axes)))
+
+    def multiply(self, product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
+        def write(slab: Slab, place: Slab) -> None:
+            values = _send(x, None, slab)
+            multiply = functools.partial(products.multiply, product, values, checked=True)
+            _current.stage.other.receive(
+                out[place], lambda target: multiply(target, axes, out_axes)
+            )
+
+        slabs = _sample_slabs(x, axes, product.width)
+        write_by_slabs(write, slabs, same_samples(axes, out_axes, out), _in_stages)

@@ -9,19 +9,15 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.core.files import blaming
-from fastnorm.core.optional import need
-from fastnorm.core.prefetch import in_order
+from fastnorm.core import files, optional, prefetch
 
 _SUFFIXES = ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
 
 
-def pictures_in(folder: Path) -> list[Path]:
+def images_in(folder: Path) -> list[Path]:
     """Every image in and below a folder, sorted by path, except hidden ones."""
     found = (path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
-    paths = sorted(
-        p for p in found if not any(part.startswith(".") for part in p.relative_to(folder).parts)
-    )
+    paths = sorted(p for p in found if all(part[0] != "." for part in p.relative_to(folder).parts))
     if not paths:
         raise ValueError(f"{folder} has no images")
     return paths
@@ -29,8 +25,8 @@ def pictures_in(folder: Path) -> list[Path]:
 
 def decode(path: Path) -> NDArray[Any]:
     """RGB, so that a grey picture can stand among coloured ones. Deep grey keeps its own type."""
-    pillow = need("PIL.Image", "reading images", "Pillow")
-    with blaming(path), pillow.open(path) as image:
+    pillow = optional.import_optional("PIL.Image", "reading images", "Pillow")
+    with files.naming_errors(path), pillow.open(path) as image:
         if image.mode.startswith(("I", "F")):
             return np.repeat(np.asarray(image)[..., None], 3, axis=2)
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -40,4 +36,4 @@ def decoded(paths: list[Path]) -> Iterator[NDArray[Any]]:
     """In order, with only a few in memory at once."""
     workers = numba.config.NUMBA_NUM_THREADS
     with ThreadPoolExecutor(workers) as pool:
-        yield from in_order(pool, decode, paths, 2 * workers)
+        yield from prefetch.in_order(pool, decode, paths, 2 * workers)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import DType, check_readable
-from fastnorm.core.layout import Ints, Slab, dense_strides
+from fastnorm.core import dtypes, slabs
+from fastnorm.core.types import DType, Ints, Slab
 
 
 class NpyFile:
@@ -20,7 +20,7 @@ class NpyFile:
             first = npy.read_magic(file) == (1, 0)
             header = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
             (self.shape, self._fortran, self.dtype), self._start = header, file.tell()
-        check_readable(self.dtype, str(path))
+        dtypes.check_readable(self.dtype, str(path))
         size = os.path.getsize(path)
         expected = self._start + math.prod(self.shape) * self.dtype.itemsize
         if size < expected:
@@ -39,7 +39,7 @@ class NpyFile:
         order = slice(None, None, -1 if self._fortran else 1)
         ranges = [range(size)[cut] for size, cut in zip(self.shape, slab, strict=False)][order]
         sizes = self.shape[order]
-        strides = dense_strides(sizes, self.dtype.itemsize)
+        strides = slabs.dense_strides(sizes, self.dtype.itemsize)
         last_cut = max((i for i, each in enumerate(ranges) if len(each) < sizes[i]), default=0)
         starts = np.array([self._start])
         for axis, (each, stride) in enumerate(zip(ranges, strides, strict=True)):

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.arrays.frames import result_columns
-from fastnorm.core.optional import need
+from fastnorm.arrays.frames import find_columns, result_columns
+from fastnorm.core.optional import import_optional
+from fastnorm.core.types import ColumnNames
 
 Batch: TypeAlias = Any
 Column: TypeAlias = Any
@@ -44,7 +45,7 @@ class Dialect(NamedTuple):
 
 
 def _arrow(name: str = "") -> Any:
-    return need(f"pyarrow.{name}".rstrip("."), "reading tables")
+    return import_optional(f"pyarrow.{name}".rstrip("."), "reading tables")
 
 
 def _is_parquet(path: Path) -> bool:
@@ -52,7 +53,7 @@ def _is_parquet(path: Path) -> bool:
 
 
 def _open_csv(stack: contextlib.ExitStack, path: Path, dialect: Dialect) -> Any:
-    duckdb = need("duckdb", "reading CSV")
+    duckdb = import_optional("duckdb", "reading CSV")
     database = stack.enter_context(duckdb.connect(config={"threads": 1, "memory_limit": "96MB"}))
     try:
         return database.read_csv(
@@ -75,17 +76,13 @@ def batches(path: Path, dialect: Dialect) -> Generator[Batch, None, None]:
     """At least one batch, so that even an empty table shows its columns."""
     with contextlib.ExitStack() as stack:
         if _is_parquet(path):
-            file = stack.enter_context(
-                _arrow("parquet").ParquetFile(path, buffer_size=2**16, pre_buffer=False)
-            )
+            parquet = _arrow("parquet").ParquetFile(path, buffer_size=2**16, pre_buffer=False)
+            file = stack.enter_context(parquet)
             schema = file.schema_arrow
             rows = max(BATCH_CELLS // max(len(schema), 1), 64)
             groups = range(file.num_row_groups)  # one at a time, or Arrow would buffer them all
-            reader = (
-                batch
-                for i in groups
-                for batch in file.iter_batches(rows, row_groups=[i], use_threads=False)
-            )
+            parts = (file.iter_batches(rows, row_groups=[i], use_threads=False) for i in groups)
+            reader = (batch for part in parts for batch in part)
         else:
             table = _open_csv(stack, path, dialect)
             _arrow()
@@ -96,9 +93,7 @@ def batches(path: Path, dialect: Dialect) -> Generator[Batch, None, None]:
 
 
 def _is_text(column: Column) -> bool:
-    return bool(
-        _arrow("types").is_string(column.type) or _arrow("types").is_large_string(column.type)
-    )
+    return column.type in (_arrow().string(), _arrow().large_string())
 
 
 def _tidied(column: Column, dialect: Dialect) -> Column:
@@ -107,9 +102,8 @@ def _tidied(column: Column, dialect: Dialect) -> Column:
     text = compute.utf8_trim_whitespace(column)
     absent = compute.is_in(text, _arrow().array([*MISSING, *dialect.missing], text.type))
     if dialect.decimal != ".":  # a point would then separate thousands, and must not be misread
-        text = compute.replace_substring(
-            compute.replace_substring(text, ".", "_"), dialect.decimal, "."
-        )
+        text = compute.replace_substring(text, ".", "_")
+        text = compute.replace_substring(text, dialect.decimal, ".")
     return compute.if_else(absent, None, text)
 
 
@@ -127,42 +121,33 @@ def _is_numeric(name: str, column: Column, dialect: Dialect, typed: bool) -> boo
 
 
 def choose_columns(
-    path: Path, first: Batch, wanted: Sequence[str] | None, dialect: Dialect
+    path: Path, first: Batch, wanted: ColumnNames, dialect: Dialect
 ) -> tuple[str, ...]:
     names, typed = first.schema.names, _is_parquet(path)
     if wanted is None:
-        wanted = [
-            n
-            for n, column in zip(names, first.columns, strict=True)
-            if _is_numeric(n, column, dialect, typed)
-        ]
+        wanted = [n for i, n in enumerate(names) if _is_numeric(n, first[i], dialect, typed)]
         if not wanted:
             hint = "" if typed else "; if they are wrong, pass delimiter= or skip="
             raise ValueError(f"none of its columns {names} is numeric{hint}")
         header = _tidied(_arrow().array(wanted), dialect)
-        unsure = not typed and dialect.header is None
-        if (
-            unsure
-            and _arrow("compute")
-            .any(_arrow("compute").match_substring_regex(header, _NUMBER))
-            .as_py()
-        ):
+        compute, unsure = _arrow("compute"), not typed and dialect.header is None
+        if unsure and compute.any(compute.match_substring_regex(header, _NUMBER)).as_py():
             raise ValueError(
                 f"its first row, {names}, could be names or data; pass header=True or header=False"
             )
-    for name in wanted:
-        if names.count(name) != 1:
-            raise ValueError(
-                f"it has {names.count(name) or 'no'} columns named {name!r}, among {names}"
-            )
+    find_columns(names, wanted, "it")
     return tuple(wanted)
+
+
+def is_floating(column: Column) -> bool:
+    return bool(_arrow("types").is_floating(column.type))
 
 
 def _as_floats(
     name: str, column: Column, dialect: Dialect, rows_before: int, alone: bool
 ) -> Column:
     arrow = _arrow()
-    if _arrow("types").is_floating(column.type):
+    if is_floating(column):
         return column
     values = _tidied(column, dialect) if _is_text(column) else column
     with contextlib.suppress(arrow.ArrowInvalid, arrow.ArrowNotImplementedError):
@@ -217,9 +202,8 @@ def with_results(
 def writing(path: Path, schema: Any, dialect: Dialect) -> Iterator[Callable[[Batch], None]]:
     """CSV is written with a header and decimal points."""
     if _is_parquet(path):
-        writer = _arrow("parquet").ParquetWriter(
-            path, schema, use_dictionary=[f.name for f in schema if _is_text(f)]
-        )
+        text = [field.name for field in schema if _is_text(field)]
+        writer = _arrow("parquet").ParquetWriter(path, schema, use_dictionary=text)
     else:
         delimiter = "\t" if path.suffix.lower() == ".tsv" else dialect.delimiter or ","
         options = _arrow("csv").WriteOptions(delimiter=delimiter)

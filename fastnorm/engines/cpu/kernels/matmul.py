@@ -3,33 +3,35 @@
 Each centres a few rows into cache and multiplies them there, in float64.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastnorm.core.dtypes import FLOAT64, Floats
-from fastnorm.engines.cpu.kernels.map import map_across, mapping_of
-from fastnorm.engines.cpu.kernels.moments import AHEAD
-from fastnorm.engines.cpu.simd.features import aligned, scratch_table
-from fastnorm.engines.cpu.simd.memory import (
+from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.numba_internals import cgutils
+from fastnorm.core.types import Floats
+from fastnorm.engines.faults import NO_FAULT
+from fastnorm.formulas.codec import F64, I64, Builder, Value
+from fastnorm.formulas.curves import linear, linear_inverse, never
+from fastnorm.formulas.ops import formula, sqrt, where
+from ..simd.features import aligned, features_at, stack_matrix
+from ..simd.memory import (
     Access,
-    Panel,
-    PanelType,
+    Matrix,
+    MatrixType,
     Spacing,
     load,
     prefetch,
     store,
     transposed,
-    window,
+    view_at,
 )
-from fastnorm.engines.cpu.simd.vector import LANES, every_lane, primitive, reals, vector_of
-from fastnorm.engines.jobs import NO_FAULT
-from fastnorm.formulas.codec import F64, I64, Builder, Value
-from fastnorm.formulas.curves import linear, linear_inverse, nothing
-from fastnorm.formulas.ops import NAN, formula, sqrt, where
+from ..simd.vector import LANES, every_lane, primitive, reals, vector_of
+from ..tiling import Operands
+from .map import CurveCall, map_across
+from .moments import AHEAD
 
 MAX_FEATURES = 128
 MAX_GRAM_FEATURES = 1024
@@ -39,6 +41,29 @@ _BLOCK = 64  # samples staged at a time
 _ROWS = LANES // 2  # of a product at a time: as many as the registers hold
 _SKEW = 8  # keeps the rows of a staged block out of one cache set
 _ROOM = _BLOCK * (MAX_FEATURES + _SKEW)
+
+
+class Rows(NamedTuple):
+    """A matrix of samples, with steps in bytes."""
+
+    width: int
+    row_step: int
+    column_step: int
+
+
+class GramSizes(NamedTuple):
+    samples: int
+    share: int
+    parts: int  # the tasks for each share, which take its vectors of columns in turn
+    x: Rows
+    weight_step: int
+
+
+class ProductSizes(NamedTuple):
+    samples: int
+    share: int
+    x: Rows
+    out: Rows
 
 
 @formula
@@ -58,7 +83,7 @@ def packed(matrix: Floats) -> Floats:
 @intrinsic
 def _tile_product(_: Any, a: Any, row: Any, b: Any, column: Any, depth: Any) -> Any:
     """_ROWS rows by one vector of a @ b, as a tuple."""
-    scalars = PanelType(FLOAT64, Spacing.REPEATED)
+    scalars = MatrixType(FLOAT64, Spacing.REPEATED)
 
     def emit(
         builder: Builder, left: Value, row: Value, right: Value, column: Value, depth: Value
@@ -77,38 +102,42 @@ def _tile_product(_: Any, a: Any, row: Any, b: Any, column: Any, depth: Any) -> 
 
 
 @formula
-def _stage(x: Panel, no_mask: Panel, staged: Panel, table: Panel, width: int, rows: int) -> None:
-    unchecked = linear, (), every_lane(NAN), nothing
-    map_across((x, no_mask, staged), window(table, 0, 8 * width, 8), unchecked, width, rows, 1)
+def _stage(x: Matrix, staged: Matrix, before: Matrix, width: int, rows: int) -> None:
+    for row in range(rows):
+        for column in range(0, width, LANES):
+            prefetch(x, row, column + AHEAD)
+            count = width - column
+            centred = linear(load(x, row, column, count), features_at(before, column, count), ())
+            store(staged, row, column, count, centred)
 
 
 @formula
-def _zeroed(room: Panel, width: int) -> Panel:
+def _zeroed(room: Matrix, width: int) -> Matrix:
     """Rows of whole vectors. Stale bits in their padding could be slow subnormals."""
     for i in range(0, _BLOCK * (padded(width) + _SKEW), LANES):
         store(room, 0, i, LANES, every_lane(0.0))
-    return window(room, 0, 8 * (padded(width) + _SKEW), 8)
+    return view_at(room, 0, 8 * (padded(width) + _SKEW), 8)
 
 
 @formula
-def _strip(room: Panel, column: int) -> Panel:
+def _strip(room: Matrix, column: int) -> Matrix:
     """One vector of columns of a staged block, in its own stretch of memory."""
-    return window(room, 8 * (column - column % LANES) * STRIP_ROWS, 8 * LANES, 8)
+    return view_at(room, 8 * (column - column % LANES) * STRIP_ROWS, 8 * LANES, 8)
 
 
 @formula
 def gram_task(
-    task: int, sizes: Any, x: Panel, weights: Panel, mean: Panel, strips: Panel, sums: Panel
+    task: int, sizes: GramSizes, x: Matrix, w: Matrix, mean: Matrix, strips: Matrix, sums: Matrix
 ) -> int:
-    """Add a share's products to the upper triangle of its own padded square in `sums`."""
-    samples, share, width = sizes[0], sizes[1], sizes[2]
-    row_step, column_step, weight_step = sizes[3], sizes[4], sizes[5]
+    """Add part of a share's products to the upper triangle of its padded square in `sums`."""
+    share, part, width = task // sizes.parts, task % sizes.parts, sizes.x.width
     side = padded(width)
-    source, row_weights = window(x, 0, row_step, column_step), window(weights, 0, weight_step, 0)
-    staged = window(strips, 8 * task * side * STRIP_ROWS, 0, 8)
-    total = window(sums, 8 * task * side * side, 8 * side, 8)
-    stop = min((task + 1) * share, samples)
-    for start in range(task * share, stop, _GRAM_BLOCK):
+    source = view_at(x, 0, sizes.x.row_step, sizes.x.column_step)
+    row_weights = view_at(w, 0, sizes.weight_step, 0)
+    staged = view_at(strips, 8 * task * side * STRIP_ROWS, 0, 8)
+    total = view_at(sums, 8 * share * side * side, 8 * side, 8)
+    stop = min((share + 1) * sizes.share, sizes.samples)
+    for start in range(share * sizes.share, stop, _GRAM_BLOCK):
         rows = min(_GRAM_BLOCK, stop - start)
         for row in range(start, start + rows):
             root = sqrt(load(row_weights, row, 0, LANES))
@@ -118,14 +147,13 @@ def gram_task(
                 centred = load(source, row, column, count) - load(mean, 0, column, count)
                 weighted = where(root > 0.0, centred * root, 0.0)
                 store(_strip(staged, column), row - start, 0, LANES, weighted)
-        for column in range(0, width, LANES):
+        for column in range(part * LANES, width, sizes.parts * LANES):
             right = _strip(staged, column)
             for row in range(0, min(column + LANES, width), _ROWS):
                 for i in range(_ROWS):
                     prefetch(total, row + i, column)
-                products = _tile_product(
-                    transposed(_strip(staged, row)), row % LANES, right, 0, rows
-                )
+                left = transposed(_strip(staged, row))
+                products = _tile_product(left, row % LANES, right, 0, rows)
                 for i in range(_ROWS):
                     so_far = load(total, row + i, column, LANES)
                     store(total, row + i, column, LANES, so_far + products[i])
@@ -134,35 +162,24 @@ def gram_task(
 
 @formula
 def product_task(
-    task: int,
-    sizes: Any,
-    x: Panel,
-    no_mask: Panel,
-    out: Panel,
-    before: Panel,
-    matrix: Panel,
-    after: Panel,
-    constants: Panel,
+    task: int, sizes: ProductSizes, data: Operands, before: Matrix, matrix: Matrix, after: Matrix
 ) -> int:
     """Write after(before(x) @ matrix) for a share. The matrix must be `packed`."""
-    samples, share, depth, row_step, column_step = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
-    width, out_row_step, out_column_step = sizes[5], sizes[6], sizes[7]
-    staged = _zeroed(scratch_table(1, _ROOM), depth)
-    results = _zeroed(scratch_table(1, _ROOM), width)
-    table = window(after, 0, 8 * width, 8)
-    finish, fault = mapping_of(linear_inverse, constants, nothing), NO_FAULT
-    stop, step = min((task + 1) * share, samples), _BLOCK
-    for start in range(task * share, stop, step):
-        rows = min(step, stop - start)
-        _stage(
-            window(x, start * row_step, row_step, column_step), no_mask, staged, before, depth, rows
-        )
+    (depth, row_step, column_step), (width, out_row_step, out_column_step) = sizes.x, sizes.out
+    staged = _zeroed(stack_matrix(1, _ROOM), depth)
+    results = _zeroed(stack_matrix(1, _ROOM), width)
+    before, after = view_at(before, 0, 8 * depth, 8), view_at(after, 0, 8 * width, 8)
+    (x, no_mask, out), finish, fault = data, CurveCall(linear_inverse, after, never), NO_FAULT
+    stop = min((task + 1) * sizes.share, sizes.samples)
+    for start in range(task * sizes.share, stop, _BLOCK):
+        rows = min(_BLOCK, stop - start)
+        _stage(view_at(x, start * row_step, row_step, column_step), staged, before, depth, rows)
         for column in range(0, width, LANES):
-            factors = window(matrix, 8 * depth * column, 8 * LANES, 8)
+            factors = view_at(matrix, 8 * depth * column, 8 * LANES, 8)
             for row in range(0, rows, _ROWS):
                 products = _tile_product(staged, row, factors, 0, depth)
                 for i in range(_ROWS):
                     store(results, row + i, column, LANES, products[i])
-        target = window(out, start * out_row_step, out_row_step, out_column_step)
-        fault = min(fault, map_across((results, no_mask, target), table, finish, width, rows, 1))
+        target = view_at(out, start * out_row_step, out_row_step, out_column_step)
+        fault = min(fault, map_across((results, no_mask, target), after, finish, width, rows, 1))
     return fault

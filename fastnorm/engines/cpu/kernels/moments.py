@@ -7,40 +7,12 @@ its first values and then merged into the running moments.
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from fastnorm.engines.cpu.simd.features import columns, read_columns, scratch_table, write_columns
-from fastnorm.engines.cpu.simd.memory import (
-    Panel,
-    is_bare,
-    load,
-    may_have_nan,
-    prefetch,
-    transposed,
-    window,
-)
-from fastnorm.engines.cpu.simd.uint8 import are_plain_bytes, sum_bytes
-from fastnorm.engines.cpu.simd.vector import (
-    LANES,
-    all_true,
-    every_lane,
-    lane,
-    lane_max,
-    lane_min,
-    lane_numbers,
-    lane_sum,
-)
-from fastnorm.engines.cpu.tiling import (
-    MAX_STRIP,
-    RUN,
-    Block,
-    Geometry,
-    block_of,
-    panels_at,
-    run_length,
-)
-from fastnorm.engines.jobs import NO_FAULT
+from fastnorm.core.types import Ints
+from fastnorm.engines.cpu.simd.uint8 import is_dense_uint8, sum_uint8
+from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.moments import (
     FIELDS,
-    Lens,
+    Measure,
     Moments,
     Sums,
     add,
@@ -54,9 +26,29 @@ from fastnorm.formulas.moments import (
     value_near_mean,
 )
 from fastnorm.formulas.ops import INF, NAN, Real, formula, where
+from ..simd.features import features_at, load_features, stack_matrix, store_features
+from ..simd.memory import Matrix, is_absent, load, may_have_nan, prefetch, transposed, view_at
+from ..simd.vector import (
+    LANES,
+    all_true,
+    every_lane,
+    lane,
+    lane_max,
+    lane_min,
+    lane_numbers,
+    lane_sum,
+)
+from ..tiling import MAX_STRIP, RUN, Geometry, Operands, Region, operands_at, region_of, run_length
 
-Source: TypeAlias = tuple[Panel, Panel, Panel, Lens]  # values, mask, weights
-Sweep: TypeAlias = Callable[[Panel, Source, Geometry, int, int], None]
+
+class Inputs(NamedTuple):
+    x: Matrix
+    mask: Matrix
+    weights: Matrix
+    measure: Measure
+
+
+SumLoop: TypeAlias = Callable[[Matrix, Inputs, Geometry, int, int], None]
 
 AHEAD = 64 * LANES  # elements between a load in memory order and its prefetch
 _ATTEMPTS = 4
@@ -84,59 +76,65 @@ class Run(NamedTuple):
 
 
 @formula
-def _take(sums: Sums, source: Source, row: int, column: int, count: int, shift: Real) -> Sums:
-    x, mask, weights, lens = source
-    value = where(load(mask, row, column, count) == 0.0, load(x, row, column, count), NAN)
-    return add(sums, lens(value), load(weights, row, column, count), shift)
+def _is_plain(inputs: Inputs) -> bool:
+    return is_absent(inputs.mask) and is_absent(inputs.weights)
 
 
 @formula
-def _sum_run(source: Source, shift: Real, run: Run, hopeful: bool) -> tuple[Sums, bool]:
-    """Sum whole vectors. While `hopeful`, leave out the checks for NaN, and start again on one."""
-    x, lens, zero = source[0], source[3], every_lane(0.0)
-    if hopeful and is_bare(source):
+def _take(sums: Sums, inputs: Inputs, row: int, column: int, count: int, shift: Real) -> Sums:
+    x, mask, weights, measure = inputs
+    value = where(load(mask, row, column, count) == 0.0, load(x, row, column, count), NAN)
+    return add(sums, measure(value), load(weights, row, column, count), shift)
+
+
+@formula
+def _sum_run(inputs: Inputs, shift: Real, run: Run, no_nan: bool) -> tuple[Sums, bool]:
+    """Sum whole vectors, and say if none had NaN. `no_nan` is a guess that skips the checks."""
+    x, measure, zero = inputs.x, inputs.measure, every_lane(0.0)
+    if no_nan and _is_plain(inputs):
         sums = no_sums(zero)
         for step in range(run.steps):
             prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
             value = load(x, run.row + step * run.down, run.column + step * run.right, LANES)
-            sums = add_where(zero == 0.0, sums, lens(value), zero + 1.0, shift)
+            sums = add_where(zero == 0.0, sums, measure(value), zero + 1.0, shift)
         if not may_have_nan(x) or all_true(sums.linear == sums.linear):
-            return Sums(every_lane(run.steps), sums.linear, sums.square, sums.low, sums.high), True
+            return Sums(every_lane(run.steps), *sums[1:]), True
     sums = no_sums(zero)
-    for step in range(run.steps if may_have_nan(x) or not is_bare(source) else 0):
+    for step in range(run.steps if may_have_nan(x) or not _is_plain(inputs) else 0):
         prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
         row, column = run.row + step * run.down, run.column + step * run.right
-        sums = _take(sums, source, row, column, LANES, shift)
+        sums = _take(sums, inputs, row, column, LANES, shift)
     return sums, False
 
 
 @formula
-def _sum_across(
-    source: Source, shift: Real, hopeful: bool, band: Band, column: int, ahead: tuple[int, int]
+def _sum_band(
+    inputs: Inputs, shift: Real, no_nan: bool, band: Band, column: int, ahead: Ints
 ) -> tuple[Sums, bool]:
     """Sum down one vector of columns, while fetching as much of the next band from `ahead` on."""
     sums = no_sums(every_lane(0.0))
     count = band.period - column
-    if count >= LANES and band.rows and are_plain_bytes(source):
+    if count >= LANES and band.rows and _is_plain(inputs) and is_dense_uint8(inputs.x):
         for step in range(0, band.rows * LANES, 64):
-            prefetch(source[0], ahead[0], ahead[1] + step)
-        about_zero = Sums(every_lane(band.rows), *sum_bytes(source, band.row, column, band.rows))
+            prefetch(inputs.x, ahead[0], ahead[1] + step)
+        totals = sum_uint8(inputs.x, band.row, column, band.rows)
+        about_zero = Sums(every_lane(band.rows), *totals)
         sums = moved(about_zero, 0.0, shift)
     elif count >= LANES:
         run = Run(band.row, column, band.rows, 1, 0, *ahead)
-        sums, hopeful = _sum_run(source, shift, run, hopeful)
+        sums, no_nan = _sum_run(inputs, shift, run, no_nan)
     else:
         for step in range(band.rows):
-            prefetch(source[0], ahead[0], ahead[1] + step * LANES)
-            sums = _take(sums, source, band.row + step, column, count, shift)
+            prefetch(inputs.x, ahead[0], ahead[1] + step * LANES)
+            sums = _take(sums, inputs, band.row + step, column, count, shift)
     if band.ragged > column:
-        sums = _take(sums, source, band.row + band.rows, column, band.ragged - column, shift)
-    return sums, hopeful
+        sums = _take(sums, inputs, band.row + band.rows, column, band.ragged - column, shift)
+    return sums, no_nan
 
 
 @formula
-def _sum_along(
-    source: Source, shift: Real, hopeful: bool, first: int, rows: int, start: int, stop: int
+def _sum_rows(
+    inputs: Inputs, shift: Real, no_nan: bool, first: int, rows: int, start: int, stop: int
 ) -> tuple[Sums, bool]:
     """Sum along several rows, leaving each row's total in one lane."""
     totals = no_sums(every_lane(0.0))
@@ -144,10 +142,10 @@ def _sum_along(
     for row in range(rows):
         row_shift = every_lane(lane(shift, row))
         run = Run(first + row, start, whole, 0, LANES, first + row, start + AHEAD)
-        sums, hopeful = _sum_run(source, row_shift, run, hopeful)
+        sums, no_nan = _sum_run(inputs, row_shift, run, no_nan)
         if ragged:
-            prefetch(source[0], first + row, stop + AHEAD)
-            sums = _take(sums, source, first + row, stop - ragged, ragged, row_shift)
+            prefetch(inputs.x, first + row, stop + AHEAD)
+            sums = _take(sums, inputs, first + row, stop - ragged, ragged, row_shift)
         here = lane_numbers() == row
         totals = Sums(
             where(here, lane_sum(sums.weight), totals.weight),
@@ -156,107 +154,105 @@ def _sum_along(
             where(here, lane_min(sums.low), totals.low),
             where(here, lane_max(sums.high), totals.high),
         )
-    return totals, hopeful
+    return totals, no_nan
 
 
 @formula
 def _merge_tile(
-    table: Panel, column: int, first: Real, hopeful: bool, sum_tile: Any, source: Source, tile: Any
+    total: Matrix, column: int, first: Real, no_nan: bool, sum_tile: Any, inputs: Inputs, tile: Any
 ) -> bool:
-    """Merge a tile into the table, summing it again about its own mean if the sums cancelled."""
-    so_far, first = columns(table, column, LANES), source[3](first)
+    """Merge a tile into `total`, summing it again about its own mean if the sums cancelled."""
+    so_far, first = features_at(total, column, LANES), inputs.measure(first)
     shift = where(abs(first) < INF, first, so_far[1])
     for attempt in range(1, _ATTEMPTS + 1):
-        sums, hopeful = sum_tile(source, shift, hopeful, *tile)
-        before, moments = Moments(*read_columns(table, column, LANES)), from_sums(sums, shift)
-        after = moments if all_true(before.weight == 0.0) else merge(before, moments)
+        sums, no_nan = sum_tile(inputs, shift, no_nan, *tile)
+        before, own = Moments(*load_features(total, column, LANES)), from_sums(sums, shift)
+        after = own if all_true(before.weight == 0.0) else merge(before, own)
         if attempt == _ATTEMPTS or all_true(is_precise(sums, after)):
-            write_columns(table, column, LANES, after)
+            store_features(total, column, LANES, after)
             break
-        shift = value_near_mean(moments)
-    return hopeful
+        shift = value_near_mean(own)
+    return no_nan
 
 
 @formula
-def sweep_across(table: Panel, source: Source, g: Geometry, width: int, height: int) -> None:
-    period, rows, hopeful = width * g.fold, height // g.fold, height > 0
+def sum_across(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int) -> None:
+    period, rows, no_nan = width * g.joined, height // g.joined, height > 0
     for row in range(0, max(rows, 1), g.band):
-        ragged = height % g.fold * width if row + g.band >= rows else 0
+        ragged = height % g.joined * width if row + g.band >= rows else 0
         band = Band(row, min(g.band, rows - row), period, ragged)
         # Tiles cut across memory, so between them they fetch the next band in memory's order.
         ahead_row, ahead_column = row + g.band, 0
         for column in range(0, period, LANES):
-            first = load(source[0], row, column, max((period if rows else ragged) - column, 0))
+            first = load(inputs.x, row, column, max((period if rows else ragged) - column, 0))
             tile = band, column, (ahead_row, ahead_column)
-            hopeful = _merge_tile(table, column, first, hopeful, _sum_across, source, tile)
+            no_nan = _merge_tile(total, column, first, no_nan, _sum_band, inputs, tile)
             ahead_column += g.band * LANES
             if ahead_column >= period and not g.gapless:
                 ahead_row, ahead_column = ahead_row + ahead_column // period, ahead_column % period
 
 
 @formula
-def sweep_along(table: Panel, source: Source, g: Geometry, width: int, height: int) -> None:
-    hopeful = height > 0
+def sum_along(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int) -> None:
+    no_nan = height > 0
     for row in range(0, width, LANES):
         for start in range(0, height, RUN):
-            first = load(transposed(source[0]), start, row, width - row)
+            first = load(transposed(inputs.x), start, row, width - row)
             tile = row, min(LANES, width - row), start, min(start + RUN, height)
-            hopeful = _merge_tile(table, row, first, hopeful, _sum_along, source, tile)
+            no_nan = _merge_tile(total, row, first, no_nan, _sum_rows, inputs, tile)
 
 
 @formula
-def _merge_columns(target: Panel, column: int, source: Panel, other: int, count: int) -> None:
-    a = Moments(*read_columns(target, column, count))
-    write_columns(target, column, count, merge(a, Moments(*read_columns(source, other, count))))
+def _merge_columns(target: Matrix, column: int, source: Matrix, other: int, count: int) -> None:
+    a = Moments(*load_features(target, column, count))
+    store_features(target, column, count, merge(a, Moments(*load_features(source, other, count))))
 
 
 @formula
-def summarize(table: Panel, source: Source, g: Geometry, block: Block, sweep: Sweep) -> None:
-    """Leave the block's moments in the table's first columns."""
-    period = block.width * g.fold
+def summarize(total: Matrix, inputs: Inputs, g: Geometry, region: Region, loop: SumLoop) -> None:
+    """Leave the region's moments in the first columns of `total`."""
+    period = region.width * g.joined
     for column in range(0, period, LANES):
-        write_columns(table, column, LANES, no_moments(every_lane(0.0)))
-    sample = block.start
-    while sample < block.stop:
-        height = run_length(g, sample, block.stop)
-        x, mask, weights = panels_at(source[:3], g, block.feature, sample)
-        sweep(table, (x, mask, weights, source[3]), g, block.width, height)
+        store_features(total, column, LANES, no_moments(every_lane(0.0)))
+    sample = region.start
+    while sample < region.stop:
+        height = run_length(g, sample, region.stop)
+        x, mask, weights = operands_at(inputs[:3], g, region.feature, sample)
+        loop(total, Inputs(x, mask, weights, inputs.measure), g, region.width, height)
         sample += height
-    while period > block.width:  # a fold is a power of two
+    while period > region.width:  # merge the joined rows, whose number is a power of two
         period //= 2
         for column in range(0, period, LANES):
-            _merge_columns(table, column, table, period + column, period - column)
+            _merge_columns(total, column, total, period + column, period - column)
 
 
 @formula
-def reduce_task(
-    task: int,
-    g: Geometry,
-    x: Panel,
-    mask: Panel,
-    weights: Panel,
-    partials: Panel,
-    lens: Lens,
-    sweep: Sweep,
+def moments_task(
+    task: int, g: Geometry, operands: Operands, partials: Matrix, measure: Measure, loop: SumLoop
 ) -> int:
-    """Write a block's moments to `partials`, of shape (shares, FIELDS, features)."""
-    block = block_of(task, g)
-    table = scratch_table(FIELDS, MAX_STRIP)
-    summarize(table, (x, mask, weights, lens), g, block, sweep)
-    first = block.start // g.share * FIELDS * g.features + block.feature
-    target = window(partials, 8 * first, 8 * g.features, 8)
-    for column in range(0, block.width, LANES):
-        write_columns(target, column, block.width - column, read_columns(table, column, LANES))
+    """Write a region's moments to `partials`, of shape (shares, FIELDS, features)."""
+    region = region_of(task, g)
+    total = stack_matrix(FIELDS, MAX_STRIP)
+    summarize(total, Inputs(*operands, measure), g, region, loop)
+    first = region.start // g.share * FIELDS * g.features + region.feature
+    target = view_at(partials, 8 * first, 8 * g.features, 8)
+    for column in range(0, region.width, LANES):
+        store_features(target, column, region.width - column, load_features(total, column, LANES))
     return NO_FAULT
 
 
+class MergeSizes(NamedTuple):
+    features: int
+    parts: int
+
+
 @formula
-def merge_task(task: int, sizes: Any, total: Panel, parts: Panel) -> int:
-    """Merge tables of shape (FIELDS, features) into `total`, in order, for one strip."""
-    features, count = sizes[0], sizes[1]
-    target = window(total, 0, 8 * features, 8)
-    for part in range(count):
-        source = window(parts, 8 * part * FIELDS * features, 8 * features, 8)
-        for column in range(task * MAX_STRIP, min((task + 1) * MAX_STRIP, features), LANES):
-            _merge_columns(target, column, source, column, features - column)
+def merge_task(task: int, sizes: MergeSizes, total: Matrix, parts: Matrix) -> int:
+    """For one strip, merge `parts`, of shape (parts, FIELDS, features), into `total` in order."""
+    width = sizes.features
+    target = view_at(total, 0, 8 * width, 8)
+    for part in range(sizes.parts):
+        source = view_at(parts, 8 * part * FIELDS * width, 8 * width, 8)
+        for column in range(task * MAX_STRIP, min((task + 1) * MAX_STRIP, width), LANES):
+            _merge_columns(target, column, source, column, width - column)
     return NO_FAULT

@@ -2,20 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from fastnorm.engines.cpu.kernels.moments import AHEAD
-from fastnorm.engines.cpu.simd.features import scratch_table
-from fastnorm.engines.cpu.simd.memory import Panel, load, prefetch, store
-from fastnorm.engines.cpu.simd.pointers import (
-    as_reals,
-    fetch_and_increment,
-    look_up,
-    stack_integers,
-)
-from fastnorm.engines.cpu.simd.vector import LANES
-from fastnorm.engines.cpu.tiling import Geometry, block_of, panels_at, run_length
-from fastnorm.engines.jobs import NO_FAULT
+from fastnorm.engines.faults import NO_FAULT
+from fastnorm.formulas import radix
 from fastnorm.formulas.ops import NAN, formula, where
-from fastnorm.formulas.radix import WATCHFUL_DEPTH, digits_of, key_of, slot_of, slots_per_node
+from ..simd import memory, pointers
+from ..simd.features import stack_matrix
+from ..simd.vector import LANES
+from ..tiling import Geometry, Operands, operands_at, region_of, run_length
+from .moments import AHEAD
 
 SELECT_BATCH = 4  # features in a task
 _BATCH = 384  # values; several rows of any strip that tiling gives these kernels
@@ -28,62 +22,66 @@ class Batch(NamedTuple):
     """Values on their way down the tree. Each step is a loop of its own, which can vectorise."""
 
     values: Any
-    roots: Any  # three rows of _BATCH: the root of each value's feature
+    roots: Any  # three rows of _BATCH: for each value, its feature's column of `Tree.roots`
     digits: Any
     nodes: Any
     slots: Any
 
 
 @formula
-def _seat_features(
-    batch: Batch, roots: Any, g: Geometry, first: int, width: int, size: int
+def _copy_roots(
+    batch: Batch, tree: radix.Tree, g: Geometry, first: int, width: int, size: int
 ) -> None:
-    """Give the batch's places their features: `width` of them in turn."""
-    turn = 0
+    """Prepare for `size` values that cycle through `width` features, from `first` on."""
+    feature = 0
     for i in range(size):
         for field in range(3):
-            batch.roots[field * _BATCH + i] = roots[field * g.features + first + turn]
-        turn = 0 if turn + 1 == width else turn + 1
+            batch.roots[field * _BATCH + i] = tree.roots[field * g.features + first + feature]
+        feature = 0 if feature + 1 == width else feature + 1
 
 
 @formula
-def _descend(batch: Batch, size: int, children: Any, levels: Any) -> None:
+def _descend(batch: Batch, size: int, tree: radix.Tree) -> None:
     values, roots, digits, nodes, slots = batch
-    bits = levels[0]
+    bits = tree.size.bits
     for i in range(size):
-        digits[i] = digits_of(key_of(values[i]), roots[_BATCH + i], roots[2 * _BATCH + i])
+        least, shared = roots[_BATCH + i], roots[2 * _BATCH + i]
+        digits[i] = radix.digits_of(radix.key_of(values[i]), least, shared)
         nodes[i] = roots[i] * (values[i] == values[i])
-    for level in range(levels[1]):
-        start = levels[2 + level]
+    for level in range(tree.size.depth):
+        start = tree.levels[level]
         for i in range(size):
-            slots[i] = start + slot_of(nodes[i], digits[i], level, bits)
+            slots[i] = start + radix.slot_of(nodes[i], digits[i], level, bits)
         for i in range(size):
-            nodes[i] = look_up(children, slots[i])
+            nodes[i] = pointers.look_up(tree.children, slots[i])
 
 
 @formula
-def _visit(task: int, g: Geometry, operands: Any, tree: Any, take: Any, to: Any) -> None:
-    """Call `take(to, batch, size, levels)` until each value of a block has reached its leaf."""
-    roots, children, levels = tree
-    block, staged = block_of(task, g), scratch_table(1, _STAGED)
-    digits, nodes, slots = stack_integers(_BATCH), stack_integers(_BATCH), stack_integers(_BATCH)
-    batch = Batch(as_reals(staged), stack_integers(_ROOTS), digits, nodes, slots)
+def _visit(task: int, g: Geometry, operands: Any, tree: radix.Tree, take: Any, to: Any) -> None:
+    """Call `take(to, batch, size, tree)` until each value of a region has reached its leaf."""
+    region, staged = region_of(task, g), stack_matrix(1, _STAGED)
+    digits, nodes, slots = (
+        pointers.stack_integers(_BATCH),
+        pointers.stack_integers(_BATCH),
+        pointers.stack_integers(_BATCH),
+    )
+    batch = Batch(pointers.as_reals(staged), pointers.stack_integers(_ROOTS), digits, nodes, slots)
     if g.across:
-        _seat_features(batch, roots, g, block.feature, block.width, _BATCH)
-    sample = block.start
-    while sample < block.stop:
-        height = run_length(g, sample, block.stop)
-        source, mask, _ = panels_at(operands, g, block.feature, sample)
-        rows, length = (height, block.width) if g.across else (block.width, height)
+        _copy_roots(batch, tree, g, region.feature, region.width, _BATCH)
+    sample = region.start
+    while sample < region.stop:
+        height = run_length(g, sample, region.stop)
+        source, mask, _ = operands_at(operands, g, region.feature, sample)
+        rows, length = (height, region.width) if g.across else (region.width, height)
         size = 0
         for row in range(rows):
             if not g.across:
-                _seat_features(batch, roots, g, block.feature + row, 1, min(length, _BATCH))
+                _copy_roots(batch, tree, g, region.feature + row, 1, min(length, _BATCH))
             for column in range(0, length, LANES):
-                prefetch(source, row + 32 * g.across, column + AHEAD * (1 - g.across))
-                hidden = load(mask, row, column, length - column)
-                x = load(source, row, column, length - column)
-                store(staged, 0, size, LANES, where(hidden == 0.0, x, NAN))
+                memory.prefetch(source, row + 32 * g.across, column + AHEAD * (1 - g.across))
+                hidden = memory.load(mask, row, column, length - column)
+                x = memory.load(source, row, column, length - column)
+                memory.store(staged, 0, size, LANES, where(hidden == 0.0, x, NAN))
                 size += min(LANES, length - column)
                 ended = column + LANES >= length
                 if g.across:
@@ -91,59 +89,48 @@ def _visit(task: int, g: Geometry, operands: Any, tree: Any, take: Any, to: Any)
                 else:
                     full = ended or size == _BATCH
                 if full:
-                    _descend(batch, size, children, levels)
-                    take(to, batch, size, levels)
+                    _descend(batch, size, tree)
+                    take(to, batch, size, tree)
                     size = 0
         sample += height
 
 
 @formula
-def _count(to: Any, batch: Batch, size: int, levels: Any) -> None:
-    tallies, first, leaves = to
-    bits, depth = levels[0], levels[1]
+def _count(to: tuple[Any, int], batch: Batch, size: int, tree: radix.Tree) -> None:
+    (histograms, first), (bits, depth, leaves) = to, tree.size
     for i in range(size):
         # Misses are counted too, to save a branch, but spread out so as not to wait for each other.
-        slot = slot_of(batch.nodes[i], batch.digits[i], depth, bits)
+        slot = radix.slot_of(batch.nodes[i], batch.digits[i], depth, bits)
         batch.slots[i] = first + (slot if batch.nodes[i] else i & ((1 << bits) - 1))
     for i in range(size):
-        tallies[batch.slots[i]] += 1
-    for i in range(size if depth >= WATCHFUL_DEPTH else 0):
-        at = first + leaves * slots_per_node(bits) + 2 * batch.nodes[i]
-        key = key_of(batch.values[i])
-        if key < tallies[at]:
-            tallies[at] = key
-        if ~key < tallies[at + 1]:
-            tallies[at + 1] = ~key
+        histograms[batch.slots[i]] += 1
+    for i in range(size if depth >= radix.EXTREMES_DEPTH else 0):
+        at = first + leaves * radix.slots_per_node(bits) + 2 * batch.nodes[i]
+        key = radix.key_of(batch.values[i])
+        if key < histograms[at]:
+            histograms[at] = key
+        if ~key < histograms[at + 1]:
+            histograms[at + 1] = ~key
 
 
 @formula
-def tally_task(
-    task: int,
-    g: Geometry,
-    x: Panel,
-    mask: Panel,
-    unused: Panel,
-    roots: Any,
-    children: Any,
-    levels: Any,
-    tallies: Any,
-    leaves: Any,
+def histogram_task(
+    task: int, g: Geometry, operands: Operands, tree: radix.Tree, histograms: Any
 ) -> int:
-    """Count into this task's own copy of the tallies."""
-    size = leaves[0] * (slots_per_node(levels[0]) + 2)
-    to = tallies, block_of(task, g).start // g.share * size, leaves[0]
-    _visit(task, g, (x, mask, unused), (roots, children, levels), _count, to)
+    """Count into this share's own copy of the histogram."""
+    to = histograms, region_of(task, g).start // g.share * radix.histogram_length(tree.size)
+    _visit(task, g, operands, tree, _count, to)
     return NO_FAULT
 
 
 @formula
-def _keep(to: Any, batch: Batch, size: int, levels: Any) -> None:
-    cursors, ends, candidates, contended = to
+def _keep(to: tuple[radix.Buckets, bool], batch: Batch, size: int, tree: radix.Tree) -> None:
+    (cursors, ends, candidates), contended = to
     for i in range(size):
         leaf = batch.nodes[i]
         if leaf:
             if contended:
-                at = fetch_and_increment(cursors, leaf)
+                at = pointers.fetch_and_increment(cursors, leaf)
             else:
                 at = cursors[leaf]
                 cursors[leaf] = at + 1
@@ -153,20 +140,9 @@ def _keep(to: Any, batch: Batch, size: int, levels: Any) -> None:
 
 @formula
 def collect_task(
-    task: int,
-    g: Geometry,
-    x: Panel,
-    mask: Panel,
-    unused: Panel,
-    roots: Any,
-    children: Any,
-    levels: Any,
-    cursors: Any,
-    ends: Any,
-    candidates: Any,
+    task: int, g: Geometry, operands: Operands, tree: radix.Tree, buckets: radix.Buckets
 ) -> int:
-    to = cursors, ends, candidates, g.share < g.samples
-    _visit(task, g, (x, mask, unused), (roots, children, levels), _keep, to)
+    _visit(task, g, operands, tree, _keep, (buckets, g.share < g.samples))
     return NO_FAULT
 
 
@@ -192,14 +168,19 @@ def _pivot(values: Any, start: int, stop: int, seed: int) -> float:
     return float(max(min(a, b), min(max(a, b), c)))
 
 
+class SelectSizes(NamedTuple):
+    features: int
+    ranks: int  # for each feature
+
+
 @formula
-def select_task(task: int, shape: Any, values: Any, wanted: Any, found: Any) -> int:
+def select_task(task: int, sizes: SelectSizes, values: Any, wanted: Any, found: Any) -> int:
     """Quickselect. Each of `wanted` is the start of a stretch, a position in it, and its end.
 
     Positions rise, so each search starts from the partitions that the one before left pending.
     """
-    features, each = shape[0], shape[1]
-    pending = stack_integers(_MAX_PENDING)
+    features, each = sizes
+    pending = pointers.stack_integers(_MAX_PENDING)
     pending[0] = top = start = 0
     seed = task
     for k in range(task * SELECT_BATCH * each, min((task + 1) * SELECT_BATCH, features) * each):

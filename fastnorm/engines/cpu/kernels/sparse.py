@@ -1,43 +1,65 @@
-"""Kernels for the stored values of a sparse matrix. They leave its zeros to their caller.
+"""Kernels for the stored values of a sparse matrix. They leave its zeros to their caller."""
 
-A task takes the lines from `cuts[task]` to `cuts[task + 1]`.
-"""
+from typing import Any, NamedTuple
 
-from typing import Any
-
-from fastnorm.engines.cpu.kernels.map import map_across, mapping_of
-from fastnorm.engines.cpu.simd.features import read_columns, scratch_table, write_columns
-from fastnorm.engines.cpu.simd.memory import Panel, address_of, store, window
-from fastnorm.engines.cpu.simd.pointers import as_reals, look_up
-from fastnorm.engines.cpu.simd.vector import LANES, all_of_first, every_lane
-from fastnorm.engines.jobs import NO_FAULT, UNUSABLE
-from fastnorm.formulas.curves import Curve, Refusal
-from fastnorm.formulas.moments import (
-    FIELDS,
-    Lens,
-    Sums,
-    add,
-    add_where,
-    from_sums,
-    merge,
-    no_moments,
-    no_sums,
-)
+from fastnorm.engines.faults import NO_FAULT, UNUSABLE
+from fastnorm.formulas import moments
 from fastnorm.formulas.ops import formula
-from fastnorm.formulas.rules import Rule, is_usable
+from fastnorm.formulas.rules import Limits, Rule, is_usable
+from ..simd.features import load_features, stack_matrix, store_features
+from ..simd.memory import Matrix, address_of, store, view_at
+from ..simd.pointers import as_reals, look_up
+from ..simd.vector import LANES, all_of_first, every_lane
+from ..tiling import Operands
+from .map import CurveCall, map_across
 
 BATCH = 256
 ROOM = BATCH + LANES  # in a row of staged parameters, whose last vector may overrun
-SUMS = len(Sums._fields)
+SUMS = len(moments.Sums._fields)
 # What a kernel can report. The lowest wins.
 OUT_OF_RANGE, REPEATED, HAS_NAN = range(3)
 _RUN = 4096  # values summed between merges
 
 
+class Lines(NamedTuple):
+    """A matrix's structure. A task takes the lines from `cuts[task]` to `cuts[task + 1]`."""
+
+    cuts: Any
+    starts: Any
+    indices: Any
+
+
+class Stored(NamedTuple):
+    """What to take the moments of. `weights` and `shifts` may be None."""
+
+    values: Any
+    weights: Any
+    shifts: Any
+    features: int
+    measure: moments.Measure
+
+
+class Parameters(NamedTuple):
+    values: Matrix
+    varies: Any  # for each row, whether it differs between features
+    room: Matrix  # for each task's batch of them
+
+
+class MapSizes(NamedTuple):
+    rows: int  # of parameters
+    features: int
+    across: bool  # whether the features are the indices, rather than the lines
+    x_itemsize: int
+    out_itemsize: int
+
+
 @formula
-def check_task(task: int, cuts: Any, starts: Any, indices: Any, sizes: Any, marks: Any) -> int:
-    """Look for indices that are out of range, or that may stand twice in one line."""
-    length, slots = sizes[0], sizes[1]
+def check_task(task: int, lines: Lines, length: int, slots: int, marks: Any) -> int:
+    """Look for indices that are out of range, or that may stand twice in one line.
+
+    Each task has a hash table of `slots` marks, which is a power of two.
+    """
+    cuts, starts, indices = lines
     first, stop = starts[cuts[task]], starts[cuts[task + 1]]
     outside = descents = 0
     for k in range(first, stop):  # these two loops ignore the lines, and so vectorise
@@ -60,14 +82,14 @@ def check_task(task: int, cuts: Any, starts: Any, indices: Any, sizes: Any, mark
 
 
 @formula
-def _write(table: Any, at: int, step: int, fields: Any) -> None:
+def _write(memory: Any, at: int, step: int, fields: Any) -> None:
     for i in range(len(fields)):
-        table[at + i * step] = fields[i]
+        memory[at + i * step] = fields[i]
 
 
 @formula
-def _read_sums(table: Any, at: int) -> Sums:
-    return Sums(table[at], table[at + 1], table[at + 2], table[at + 3], table[at + 4])
+def _read_sums(room: Any, at: int) -> moments.Sums:
+    return moments.Sums(room[at], room[at + 1], room[at + 2], room[at + 3], room[at + 4])
 
 
 @formula
@@ -76,52 +98,30 @@ def _item(values: Any, index: int, default: float) -> float:
 
 
 @formula
-def along_task(
-    task: int,
-    cuts: Any,
-    starts: Any,
-    indices: Any,
-    values: Any,
-    weights: Any,
-    shifts: Any,
-    sizes: Any,
-    table: Any,
-    lens: Lens,
-) -> int:
-    """Write each line's moments to its column of `table`."""
+def along_task(task: int, lines: Lines, stored: Stored, out: Any) -> int:
+    """Write each line's moments to its column of `out`."""
+    (cuts, starts, indices), (values, weights, shifts, features, measure) = lines, stored
     report = NO_FAULT
     for line in range(cuts[task], cuts[task + 1]):
-        m, stop, shift = no_moments(0.0), starts[line + 1], _item(shifts, line, 0.0)
+        m, stop, shift = moments.no_moments(0.0), starts[line + 1], _item(shifts, line, 0.0)
         for start in range(starts[line], stop, _RUN):
-            sums = no_sums(0.0)
+            sums = moments.no_sums(0.0)
             for k in range(start, min(start + _RUN, stop)):
                 x = values[k] * 1.0
                 report = report if x == x else HAS_NAN
-                sums = add(sums, lens(x), _item(weights, indices[k], 1.0), shift)
-            m = merge(m, from_sums(sums, shift))
-        _write(table, line, sizes[0], m)
+                sums = moments.add(sums, measure(x), _item(weights, indices[k], 1.0), shift)
+            m = moments.merge(m, moments.from_sums(sums, shift))
+        _write(out, line, features, m)
     return report
 
 
 @formula
-def across_task(
-    task: int,
-    cuts: Any,
-    starts: Any,
-    indices: Any,
-    values: Any,
-    weights: Any,
-    shifts: Any,
-    sizes: Any,
-    tables: Any,
-    room: Any,
-    lens: Lens,
-) -> int:
-    """Write the moments at each index, over this task's lines, to its own one of `tables`."""
-    features, report = sizes[0], NO_FAULT
-    first = task * features * SUMS
+def across_task(task: int, lines: Lines, stored: Stored, partials: Any, room: Any) -> int:
+    """Write the moments at each index, over this task's lines, to its own one of `partials`."""
+    (cuts, starts, indices), (values, weights, shifts, features, measure) = lines, stored
+    first, report = task * features * SUMS, NO_FAULT
     for feature in range(features):
-        _write(room, first + feature * SUMS, 1, no_sums(0.0))
+        _write(room, first + feature * SUMS, 1, moments.no_sums(0.0))
     line = cuts[task]
     while line < cuts[task + 1]:
         # Without weights, where a line ends does not matter, and guessing it is slow.
@@ -129,55 +129,58 @@ def across_task(
         weight, stop = _item(weights, line, 1.0), starts[end]
         for k in range(starts[line], stop):
             x, at = values[k] * 1.0, first + indices[k] * SUMS
-            report, x = report if x == x else HAS_NAN, lens(x)
+            report, x = report if x == x else HAS_NAN, measure(x)
             if x == x and weight > 0.0:
                 shift = _item(shifts, indices[k], 0.0)
-                _write(room, at, 1, add_where(True, _read_sums(room, at), x, weight, shift))
+                _write(room, at, 1, moments.add_where(True, _read_sums(room, at), x, weight, shift))
         line = end
     for feature in range(features):
-        m = from_sums(_read_sums(room, first + feature * SUMS), _item(shifts, feature, 0.0))
-        _write(tables, task * features * FIELDS + feature, features, m)
+        m = moments.from_sums(_read_sums(room, first + feature * SUMS), _item(shifts, feature, 0.0))
+        _write(partials, task * features * moments.FIELDS + feature, features, m)
     return report
 
 
 @formula
 def fit_task(
-    task: int, cuts: Any, starts: Any, values: Any, sizes: Any, out: Panel, lens: Lens, rule: Rule
+    task: int, lines: Lines, stored: Stored, limits: Limits, out: Matrix, rule: Rule
 ) -> int:
     """Write each line's two parameters to `out`, for a rule to which zeros do not matter."""
-    table, complete = window(out, 0, 8 * sizes[0], 8), sizes[1]
-    staged, end = scratch_table(SUMS, BATCH), cuts[task + 1]
+    (cuts, starts, _), (values, _, _, features, measure) = lines, stored
+    parameters, complete = view_at(out, 0, 8 * features, 8), limits.fewest > 0
+    staged, end = stack_matrix(SUMS, BATCH), cuts[task + 1]
     step = (address_of(staged, 1, 0) - address_of(staged, 0, 0)) // 8
     for first in range(cuts[task], end, BATCH):
         count = min(BATCH, end - first)
         for i in range(count):
-            sums, start, stop = no_sums(0.0), starts[first + i], starts[first + i + 1]
+            sums, start, stop = moments.no_sums(0.0), starts[first + i], starts[first + i + 1]
             for k in range(start, stop):
-                x = lens(values[k] * 1.0)
+                x = measure(values[k] * 1.0)
                 if x == x:
-                    sums = add_where(True, sums, x, 1.0, 0.0)
+                    sums = moments.add_where(True, sums, x, 1.0, 0.0)
                 elif complete:
                     return UNUSABLE
             _write(as_reals(staged), i, step, sums)
         for i in range(0, count, LANES):
-            m = from_sums(Sums(*read_columns(staged, i, count - i)), every_lane(0.0))
+            totals = moments.Sums(*load_features(staged, i, count - i))
+            m = moments.from_sums(totals, every_lane(0.0))
             factor, scale = rule(m, ())
             if not all_of_first(count - i, is_usable(m, factor, scale)):
                 return UNUSABLE
-            write_columns(table, first + i, count - i, (factor, 1.0 / scale))
+            store_features(parameters, first + i, count - i, (factor, 1.0 / scale))
     return NO_FAULT
 
 
 @formula
-def copy_task(task: int, cuts: Any, starts: Any, source: Any, target: Any) -> int:
+def copy_task(task: int, lines: Lines, target: Any) -> int:
+    cuts, starts, indices = lines
     for k in range(starts[cuts[task]], starts[cuts[task + 1]]):
-        target[k] = source[k]
+        target[k] = indices[k]
     return NO_FAULT
 
 
 @formula
 def _stage_along(
-    row: Panel, parameters: Any, starts: Any, line: int, start: int, count: int
+    row: Matrix, parameters: Any, starts: Any, line: int, start: int, count: int
 ) -> int:
     """Repeat each line's parameter for its values in a batch, and return the batch's last line."""
     done = 0
@@ -193,35 +196,22 @@ def _stage_along(
 
 @formula
 def map_task(
-    task: int,
-    cuts: Any,
-    starts: Any,
-    indices: Any,
-    x: Panel,
-    no_mask: Panel,
-    out: Panel,
-    parameters: Panel,
-    varies: Any,
-    constants: Panel,
-    sizes: Any,
-    room: Panel,
-    curve: Curve,
-    refused: Refusal,
+    task: int, lines: Lines, operands: Operands, call: CurveCall, sizes: MapSizes, fit: Parameters
 ) -> int:
     """Line up a batch of values with their features' parameters, and map it as a dense row.
 
     A row of parameters that does not vary between features is lined up only once.
     """
-    rows, features, across, x_size, out_size = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
-    table = window(room, 8 * task * rows * ROOM, 8 * ROOM, 8)
-    mapping, fault = mapping_of(curve, constants, refused), NO_FAULT
+    rows, features, across, x_size, out_size = sizes
+    (cuts, starts, indices), (x, no_mask, out), (parameters, varies, room) = lines, operands, fit
+    batch, fault = view_at(room, 8 * task * rows * ROOM, 8 * ROOM, 8), NO_FAULT
     line = last = cuts[task]
     first, stop = starts[line], starts[cuts[task + 1]]
     for start in range(first, stop, BATCH):
         count, line = min(BATCH, stop - start), last
         for row in range(rows):
-            staged = window(table, 8 * row * ROOM, 0, 8)
-            own, slots = as_reals(window(parameters, 8 * row * features, 0, 8)), as_reals(staged)
+            staged = view_at(batch, 8 * row * ROOM, 0, 8)
+            own, slots = as_reals(view_at(parameters, 8 * row * features, 0, 8)), as_reals(staged)
             if not varies[row]:
                 for i in range(count if start == first else 0):
                     slots[i] = own[0]
@@ -230,6 +220,6 @@ def map_task(
                     slots[i] = look_up(own, indices[start + i])
             else:
                 last = _stage_along(staged, own, starts, line, start, count)
-        panels = window(x, start * x_size, 0, 0), no_mask, window(out, start * out_size, 0, 0)
-        fault = min(fault, map_across(panels, table, mapping, count, 1, 1))
+        views = view_at(x, start * x_size, 0, 0), no_mask, view_at(out, start * out_size, 0, 0)
+        fault = min(fault, map_across(views, batch, call, count, 1, 1))
     return fault

@@ -1,7 +1,7 @@
 """Machine code kept on disk between processes.
 
 Numba's own cache does not see edits to a formula in another file, raises when nothing is
-writable, and lets two processes swap their numbered entries. Here a file's name is a digest of
+writable, and lets two processes swap their numbered entries. Here a file's path is a digest of
 everything its code depends on, so an entry is right or absent.
 """
 
@@ -9,83 +9,102 @@ import contextlib
 import functools
 import hashlib
 import pickle
+import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite
 import numba
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.misc.appdirs import AppDirs
 
-from fastnorm.core.files import replacing
+from fastnorm.core import files, numba_internals
 
-_PACKAGE = Path(__file__).parents[3]
+Entry: TypeAlias = tuple[str, Any]  # a symbol, and Numba's library that holds it
 
-
-def _source_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    return hashlib.sha256(b"\0".join(sources)).hexdigest()
+KERNEL_PACKAGES = "fastnorm.core", "fastnorm.formulas", "fastnorm.engines"
+_UNUSED_SECONDS = 30 * 24 * 3600
+_DIGITS = 32
 
 
-# Taken at import, so that an upgrade under a running process cannot mislabel its old code.
-_SOURCE_DIGEST = _source_digest()
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:_DIGITS]
 
 
-def _folders() -> Iterator[Path]:
-    if numba.config.CACHE_DIR:
-        yield Path(numba.config.CACHE_DIR, "fastnorm")
-    else:
-        yield _PACKAGE / "__pycache__"
-        yield Path(AppDirs(appname="numba", appauthor=False).user_cache_dir, "fastnorm")
+def _sources(folder: Traversable) -> Iterator[bytes]:
+    """Also from a zipped install, or one that has only bytecode."""
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".pyc")):
+            yield hashlib.sha256(entry.read_bytes()).digest()
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry)
 
 
-def _read(path: Path) -> tuple[str, Any] | None:
+# Read at import, so that an upgrade under a running process cannot mislabel its old code.
+_SOURCES = [each for package in KERNEL_PACKAGES for each in _sources(resources.files(package))]
+_OPTIONS = numba_internals.TARGET, int(numba.config.OPT), numba.config.BOUNDSCHECK
+_VERSION = _digest(_SOURCES, sys.version, numba.__version__, llvmlite.__version__, _OPTIONS)
+_INSTALL = _digest(__file__, sys.prefix, _OPTIONS)  # outlasts an upgrade
+
+
+@functools.cache
+def _folder() -> Path:
+    """This version's entries: never inside the package, where they would outlive an uninstall."""
+    chosen = numba.config.CACHE_DIR and Path(numba.config.CACHE_DIR, "fastnorm")
+    folder = Path(chosen or numba_internals.user_cache_folder("fastnorm"), _VERSION)
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _INSTALL).touch()
+        for other in folder.parent.glob("[0-9a-f]" * _DIGITS):
+            if other != folder:
+                _prune(other)
+    return folder
+
+
+def _prune(folder: Path) -> None:
+    """Each install that uses a folder touches a mark in it. Remove one that has no recent user."""
+    with contextlib.suppress(OSError):
+        (folder / _INSTALL).unlink(missing_ok=True)
+        marks = folder.glob("[0-9a-f]" * _DIGITS)
+        if all(time.time() - mark.stat().st_mtime > _UNUSED_SECONDS for mark in marks):
+            shutil.rmtree(folder)
+
+
+def _read(path: Path) -> Entry | None:
     with contextlib.suppress(OSError):
         content = path.read_bytes()
         checksum, payload = content[:32], content[32:]
         if hashlib.sha256(payload).digest() == checksum:
             symbol, code = pickle.loads(payload)
-            return symbol, cpu_target.target_context.codegen().unserialize_library(code)
+            return symbol, numba_internals.load_library(code)
     return None
 
 
-def _write(filename: str, symbol: str, library: Any) -> None:
-    payload = pickle.dumps((symbol, library.serialize_using_object_code()))
-    for folder in _folders():
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            with replacing(folder / filename) as file:
-                file.write(hashlib.sha256(payload).digest() + payload)
-            return
+def _write(path: Path, symbol: str, library: Any) -> None:
+    payload = pickle.dumps((symbol, numba_internals.dump_library(library)))
+    with contextlib.suppress(OSError), files.replacing(path) as file:
+        file.write(hashlib.sha256(payload).digest() + payload)
 
 
-@functools.cache
-def _environment() -> str:
-    target = cpu_target.target_context.codegen().magic_tuple()
-    versions = sys.version, numba.__version__, llvmlite.__version__
-    return repr((_SOURCE_DIGEST, target, versions, int(numba.config.OPT), numba.config.BOUNDSCHECK))
+_loaded: dict[str, Entry] = {}  # also keeps each library's code alive
 
 
-_loaded: dict[str, tuple[str, Any]] = {}  # also keeps each library's code alive
-
-
-def machine_code(description: str, build: Callable[[str], Any]) -> int:
+def machine_code(description: str, build: Callable[[str], Entry], on_disk: bool = True) -> int:
     """The address of the C function that `description` identifies.
 
-    If no cache has it, `build(name)` must return it as a Numba `cfunc` of that name.
+    If no cache has it, `build(name)` must compile it under that name.
     """
-    name = "kernel_" + hashlib.sha256((_environment() + description).encode()).hexdigest()[:32]
-    with global_compiler_lock:
+    name = f"kernel_{_digest(description)}"
+    with numba_internals.compiler_lock:
         if name not in _loaded:
-            filename = f"{name}.nbc"
-            entry = next(filter(None, (_read(folder / filename) for folder in _folders())), None)
-            if entry is None:
-                function = build(name)
-                entry = function.native_name, function._library
-                _write(filename, *entry)
+            path = _folder() / f"{name}.nbc" if on_disk and _SOURCES else None
+            if not (entry := _read(path) if path else None):
+                entry = build(name)
+                if path:
+                    _write(path, *entry)
             _loaded[name] = entry
         symbol, library = _loaded[name]
-        return int(library.get_pointer_to_function(symbol))
+        return numba_internals.address_in(library, symbol)

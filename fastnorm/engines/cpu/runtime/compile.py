@@ -7,18 +7,21 @@ many. Arrays arrive as bare addresses, so their rank, order and flags cause no r
 
 import ctypes
 import functools
+import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastnorm.engines.cpu.runtime.cache import machine_code
-from fastnorm.engines.cpu.simd.memory import PanelType, Spacing, make_panel
-from fastnorm.engines.jobs import NO_FAULT
+from fastnorm.core import records
+from fastnorm.core.numba_internals import cgutils, compile_c_function
+from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.codec import I64, Builder, Value
+from ..simd.memory import MatrixType, make_matrix
+from .cache import KERNEL_PACKAGES, machine_code
 
 _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
@@ -26,46 +29,68 @@ _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctype
 # Where a tuple keeps its items and an ndarray its data, as PyTuple_GET_ITEM and PyArray_DATA do.
 _TUPLE_ITEMS = tuple.__basicsize__
 _ARRAY_DATA = object.__basicsize__
+_WORD = I64(8)
+
+
+def _read_word(builder: Builder, address: Value, offset: int) -> Value:
+    return builder.load(builder.inttoptr(builder.add(address, I64(offset)), I64.as_pointer()))
+
+
+def _type_of(typing: Any, parameter: Any) -> Any:
+    if isinstance(parameter, tuple):
+        return types.BaseTuple.from_types([_type_of(typing, p) for p in parameter], type(parameter))
+    return parameter if isinstance(parameter, types.Type) else typing.resolve_value_type(parameter)
 
 
 def _unpacker(parameters: tuple[Any, ...]) -> Any:
-    """An intrinsic that makes a task's arguments from the address of a tuple of arrays."""
+    """An intrinsic that makes a task's arguments from the address of a flat tuple of arrays."""
 
-    def read_word(builder: Builder, address: Value, offset: int) -> Value:
-        return builder.load(builder.inttoptr(builder.add(address, I64(offset)), I64.as_pointer()))
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        items = itertools.count(_TUPLE_ITEMS, 8)
 
-    def argument(context: Any, builder: Builder, kind: Any, arrays: Value, index: int) -> Value:
-        absent = isinstance(kind, PanelType) and kind.spacing in (Spacing.ZEROS, Spacing.ONES)
-        if absent or isinstance(kind, types.Function | types.NoneType):
-            return context.get_constant_null(kind)
-        data = read_word(builder, read_word(builder, arrays, _TUPLE_ITEMS + 8 * index), _ARRAY_DATA)
-        if isinstance(kind, PanelType):
-            return make_panel(builder, builder.inttoptr(data, cgutils.voidptr_t), I64(8), I64(8))
-        return builder.inttoptr(data, context.get_value_type(kind))
+        def argument(parameter: Any, kind: Any) -> Value:
+            if isinstance(parameter, tuple):
+                return context.make_tuple(builder, kind, list(map(argument, parameter, kind)))
+            item = None if isinstance(kind, types.Function) else next(items)
+            if item is None or kind == types.none or getattr(kind, "absent", False):
+                return context.get_constant_null(kind)
+            data = _read_word(builder, _read_word(builder, values[0], item), _ARRAY_DATA)
+            if isinstance(kind, MatrixType):
+                return make_matrix(builder, builder.inttoptr(data, cgutils.voidptr_t), _WORD, _WORD)
+            value_type = context.get_value_type(kind)
+            if isinstance(kind, types.BaseNamedTuple | types.Number):  # by value, for registers
+                return builder.load(builder.inttoptr(data, value_type.as_pointer()))
+            return builder.inttoptr(data, value_type)
 
-    @intrinsic
-    def unpack(typing: Any, arrays: Any) -> Any:
-        kinds = [typing.resolve_value_type(p) if _is_function(p) else p for p in parameters]
+        return argument(parameters, signature.return_type)
 
-        def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
-            items = [argument(context, builder, k, values[0], i) for i, k in enumerate(kinds)]
-            return context.make_tuple(builder, signature.return_type, items)
-
-        return types.Tuple(kinds)(types.int64), emit
-
-    return unpack
+    return intrinsic(lambda typing, arrays: (_type_of(typing, parameters)(types.int64), emit))
 
 
-def _is_function(parameter: Any) -> bool:
-    return not isinstance(parameter, types.Type)
+def _lasting_name(parameter: Any) -> str | None:
+    """A name that means the same code in any process that has the same kernel sources."""
+    if isinstance(parameter, tuple):
+        names = list(map(_lasting_name, parameter))
+        return f"{type(parameter).__name__}{names}" if all(names) else None
+    if isinstance(parameter, types.Type):
+        return str(parameter)
+    module, name = parameter.__module__, parameter.__qualname__
+    is_global = getattr(sys.modules.get(module), name, None) is parameter
+    return f"{module}.{name}" if is_global and module.startswith(KERNEL_PACKAGES) else None
+
+
+@functools.cache
+def record_type(kind: Any) -> Any:
+    """The Numba type of a number or a NamedTuple that `records.pack` packs."""
+    return numba.typeof(records.zeros(kind))
 
 
 @functools.cache
 def compiled(task: Callable[..., int], *parameters: Any) -> Any:
     """`task` as a C function of (first task, end task, tuple of arrays), which frees the GIL.
 
-    `parameters` are a panel or record type for each array, then any formulas the task takes.
-    A table arrives as a single column; `window` gives any panel its real steps.
+    Each parameter is the Numba type of the next array, a formula, or a tuple of such, which the
+    task gets as one argument. A matrix arrives as one column, until `view_at` gives it its steps.
     """
 
     def build(name: str) -> Any:
@@ -78,10 +103,10 @@ def compiled(task: Callable[..., int], *parameters: Any) -> Any:
             return fault
 
         run_tasks.__qualname__ = name
-        return numba.cfunc(_SIGNATURE, error_model="numpy", _nrt=False)(run_tasks)
+        return compile_c_function(run_tasks, _SIGNATURE, error_model="numpy")
 
-    parts = (f"{p.__module__}.{p.__name__}" if _is_function(p) else p for p in (task, *parameters))
-    address = machine_code(" ".join(map(str, parts)), build)
+    name = _lasting_name((task, *parameters))  # a closure is known only by its identity
+    address = machine_code(name or repr((task, *parameters)), build, on_disk=bool(name))
     function: Any = _Kernel(address)
     function.address = address
     return function

@@ -1,4 +1,4 @@
-"""The one `prange` loop, and the rules for when it is safe to enter."""
+"""Running a kernel's tasks: the one `prange` loop, and the rules for when it is safe to enter."""
 
 import contextlib
 import contextvars
@@ -8,23 +8,27 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 from llvmlite import ir
 from numba import prange, types
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from fastnorm.engines.cpu.runtime.cache import machine_code
-from fastnorm.engines.cpu.simd.vector import primitive
-from fastnorm.engines.jobs import NO_FAULT
+from fastnorm.core.numba_internals import compile_c_function, compiler_lock
+from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.codec import I64, Builder, Value
+from ..simd.vector import primitive
+from .cache import machine_code
 
-_LOOP_SIGNATURE = types.void(types.int64, types.int64, types.int64, types.int64)
-_Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.py_object, ctypes.c_void_p)
+Launch: TypeAlias = Callable[[tuple[Any, ...]], int]  # from a kernel's arrays to its report
+
+PARALLEL_BYTES = 256 * 1024  # below this, waking threads costs more than it saves
+BATCH_BYTES = 2**27  # a thread's work between returns to Python, which alone can notice Ctrl-C
+_WORD = ctypes.c_int64
+_Loop = ctypes.CFUNCTYPE(None, _WORD, _WORD, _WORD, ctypes.py_object, ctypes.c_void_p)
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
 
@@ -45,15 +49,15 @@ if _was_forked():
 
 
 def _after_fork_in_child() -> None:
-    global_compiler_lock.release()
+    compiler_lock.release()
     _pool.acquire(blocking=False)
 
 
 if hasattr(os, "register_at_fork"):
     # A fork during another thread's compilation would leave the child's compiler locked.
     os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
         after_in_child=_after_fork_in_child,
     )
 
@@ -65,12 +69,12 @@ def _run_task(_: Any, kernel: Any, task: Any, arguments: Any, lowest_fault: Any)
         fault = builder.call(function, [task, builder.add(task, I64(1)), arguments])
         builder.atomic_rmw("min", builder.inttoptr(lowest, I64.as_pointer()), fault, "monotonic")
 
-    return primitive(_LOOP_SIGNATURE, emit)
+    return primitive(types.void(*[types.int64] * 4), emit)
 
 
-def _share_tasks(kernel: int, tasks: int, arguments: int, lowest_fault: int) -> None:
-    for task in prange(tasks):
-        _run_task(kernel, task, arguments, lowest_fault)
+def _share_tasks(kernel: int, first: int, end: int, arguments: int, lowest_fault: int) -> None:
+    for task in prange(end - first):
+        _run_task(kernel, first + task, arguments, lowest_fault)
 
 
 @functools.cache
@@ -79,8 +83,11 @@ def _parallel_loop() -> Any:
     start_method = multiprocessing.get_start_method(allow_none=True)
     numba.get_num_threads()
     multiprocessing.set_start_method(start_method, force=True)
-    build = numba.cfunc(_LOOP_SIGNATURE, parallel=True, _nrt=False)
-    return _Loop(machine_code("parallel loop", lambda _: build(_share_tasks)))
+
+    def build(_: str) -> Any:
+        return compile_c_function(_share_tasks, types.void(*[types.int64] * 5), parallel=True)
+
+    return _Loop(machine_code("parallel loop", build))
 
 
 _BLAS_SPIN = 0.1  # seconds
@@ -105,14 +112,25 @@ def note_blas_call() -> None:
     _crowded_until = time.monotonic() + _BLAS_SPIN
 
 
-def run_in_parallel(kernel: Any, tasks: int, size: int, arguments: tuple[Any, ...]) -> int:
-    """Run a kernel's tasks on Numba's threads or, if they are not free, on this one."""
+def _run_tasks(kernel: Any, tasks: int, size: int, arguments: tuple[Any, ...]) -> int:
+    """On Numba's threads or, if they are not free, on this one."""
+    batch = max(BATCH_BYTES * tasks // size, 1)
     crowded = size < _BRIEF_BYTES and time.monotonic() < _crowded_until
     if crowded or _alone.get() or not _pool.acquire(blocking=False):
-        return int(kernel(0, tasks, arguments))
+        firsts = range(0, tasks, batch)
+        return min([kernel(first, min(first + batch, tasks), arguments) for first in firsts])
     try:
-        fault = ctypes.c_int64(NO_FAULT)
-        _parallel_loop()(kernel.address, tasks, arguments, ctypes.byref(fault))
+        loop, fault = _parallel_loop(), _WORD(NO_FAULT)
+        batch *= numba.get_num_threads() if batch < tasks else 1
+        for first in range(0, tasks, batch):
+            loop(kernel.address, first, min(first + batch, tasks), arguments, ctypes.byref(fault))
         return fault.value
     finally:
         _pool.release()
+
+
+def launcher(kernel: Any, tasks: int, size: int) -> Launch:
+    """`size` is the bytes that the kernel reads, or as many as could be read in its time."""
+    if tasks > 1 and size >= PARALLEL_BYTES:
+        return functools.partial(_run_tasks, kernel, tasks, size)
+    return functools.partial(kernel, 0, tasks)

@@ -11,11 +11,11 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from fastnorm.engines.cpu.simd.vector import primitive, reals, vector_of
+from fastnorm.core.numba_internals import inline
 from fastnorm.formulas import ops
 from fastnorm.formulas.codec import F64, I64, Builder, Value
-from fastnorm.formulas.inlining import inline
 from fastnorm.formulas.ops import INF, Real, clip, formula, where
+from .vector import primitive, reals, vector_of
 
 _WORDS, _REALS = vector_of(I64), vector_of(F64)
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which then stands in the low bits

@@ -1,6 +1,6 @@
-"""Vector loads and stores on a panel: a two-dimensional window on raw memory.
+"""Vector loads and stores on a matrix: a two-dimensional view of raw memory.
 
-A panel's element type and spacing are part of its Numba type, so one kernel source serves
+A matrix's element type and spacing are part of its Numba type, so one kernel source serves
 every dtype, byte order and stride. Nothing here checks bounds. Lanes past `count` are neither
 read nor written, and load as NaN, which statistics skip.
 """
@@ -12,23 +12,15 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from fastnorm.core.dtypes import FLOAT64, DType, is_float
-from fastnorm.engines.cpu.simd.vector import (
-    HAS_HALF,
-    HAS_MASKS,
-    LANES,
-    primitive,
-    reals,
-    shuffle,
-    splat,
-    vector_of,
-)
+from fastnorm.core.dtypes import FLOAT64, is_float, overflow_limit
+from fastnorm.core.numba_internals import cgutils
+from fastnorm.core.types import DType
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Codec, Value, call_llvm
+from .vector import HAS_HALF, HAS_MASKS, LANES, primitive, reals, shuffle, splat, vector_of
 
-Panel: TypeAlias = Any  # a value of PanelType, inside a kernel
+Matrix: TypeAlias = Any  # a value of MatrixType, inside a kernel
 _INDEX = types.intp
 
 
@@ -42,30 +34,31 @@ class Spacing(enum.Enum):
     ONES = enum.auto()  # likewise: absent weights
 
 
-class PanelType(types.Type):
-    """`rows` is set only for a table, and `every` only for a stride of a few elements."""
+class MatrixType(types.Type):
+    """`rows` is set only for per-feature fields, and `every` for a stride of a few elements."""
 
     def __init__(self, element: DType, spacing: Spacing, rows: int = 0, every: int = 0) -> None:
-        super().__init__(f"panel({element.str}, {spacing.name}, {rows}, {every})")
+        super().__init__(f"matrix({element.str}, {spacing.name}, {rows}, {every})")
         self.element, self.spacing, self.rows, self.every = element, spacing, rows, every
+        self.absent = spacing in (Spacing.ZEROS, Spacing.ONES)
 
 
-NO_MASK, NO_WEIGHTS = PanelType(FLOAT64, Spacing.ZEROS), PanelType(FLOAT64, Spacing.ONES)
+NO_MASK, NO_WEIGHTS = MatrixType(FLOAT64, Spacing.ZEROS), MatrixType(FLOAT64, Spacing.ONES)
 
 
-@register_model(PanelType)
-class _PanelModel(models.StructModel):
-    def __init__(self, manager: Any, panel: PanelType) -> None:
+@register_model(MatrixType)
+class _MatrixModel(models.StructModel):
+    def __init__(self, manager: Any, matrix: MatrixType) -> None:
         members = [("origin", types.voidptr), ("row_step", _INDEX), ("column_step", _INDEX)]
-        super().__init__(manager, panel, members)
+        super().__init__(manager, matrix, members)
 
 
-def make_panel(builder: Builder, origin: Value, row_step: Value, column_step: Value) -> Value:
+def make_matrix(builder: Builder, origin: Value, row_step: Value, column_step: Value) -> Value:
     return cgutils.make_anonymous_struct(builder, [origin, row_step, column_step])
 
 
-def _address(builder: Builder, kind: PanelType, panel: Value, row: Value, column: Value) -> Value:
-    origin, row_step, column_step = cgutils.unpack_tuple(builder, panel, 3)
+def _address(builder: Builder, kind: MatrixType, matrix: Value, row: Value, column: Value) -> Value:
+    origin, row_step, column_step = cgutils.unpack_tuple(builder, matrix, 3)
     if kind.spacing is Spacing.DENSE:
         column_step = I64(kind.element.itemsize)
     offset = builder.add(builder.mul(row, row_step), builder.mul(column, column_step))
@@ -93,12 +86,12 @@ def _whole_or_part(
 
 
 class Access:
-    """Emits the instructions that reach the lanes starting at one element of a panel."""
+    """Emits the instructions that reach the lanes starting at one element of a matrix."""
 
-    def __init__(self, builder: Builder, kind: PanelType, panel: Value, *at: Value) -> None:
+    def __init__(self, builder: Builder, kind: MatrixType, matrix: Value, *at: Value) -> None:
         self.builder, self.kind = builder, kind
-        self.start = _address(builder, kind, panel, *at)
-        self.step = builder.extract_value(panel, 2)
+        self.start = _address(builder, kind, matrix, *at)
+        self.step = builder.extract_value(matrix, 2)
         self.codec = Codec(builder, kind.element, LANES, HAS_HALF)
         self.bits = self.codec.bits
         self.dense = kind.spacing is Spacing.DENSE
@@ -128,7 +121,7 @@ class Access:
             start = builder.bitcast(self.start, self.bits.element.as_pointer())
             pointer = ir.VectorType(self.bits.element, half).as_pointer()
             ends = (
-                builder.bitcast(builder.gep(start, [I64(at)]), pointer) for at in (0, span - half)
+                builder.bitcast(builder.gep(start, [I64(i)]), pointer) for i in (0, span - half)
             )
             picks = [at if at < half else at + 2 * half - span for at in range(0, span, every)]
             halves = (builder.load(end, align=1) for end in ends)
@@ -152,7 +145,7 @@ class Access:
         return self.builder.select(active, value, vector_of(F64)(math.nan))
 
     def load(self, count: Value) -> Value:
-        if self.kind.spacing in (Spacing.ZEROS, Spacing.ONES):
+        if self.kind.absent:
             return vector_of(F64)(float(self.kind.spacing is Spacing.ONES))
         if self.kind.spacing is Spacing.REPEATED:
             return self._load_whole()
@@ -192,44 +185,44 @@ class Access:
 
 
 @intrinsic
-def window(_: Any, kind: Any, offset: Any, row_step: Any, column_step: Any) -> Any:
-    """A panel that starts `offset` bytes into another, with new steps in bytes."""
+def view_at(_: Any, kind: Any, offset: Any, row_step: Any, column_step: Any) -> Any:
+    """A matrix that starts `offset` bytes into another, with new steps in bytes."""
 
-    def emit(builder: Builder, panel: Value, offset: Value, *steps: Value) -> Value:
-        return make_panel(builder, builder.gep(builder.extract_value(panel, 0), [offset]), *steps)
+    def emit(builder: Builder, matrix: Value, offset: Value, *steps: Value) -> Value:
+        return make_matrix(builder, builder.gep(builder.extract_value(matrix, 0), [offset]), *steps)
 
     return primitive(kind(kind, _INDEX, _INDEX, _INDEX), emit)
 
 
 @intrinsic
 def transposed(_: Any, kind: Any) -> Any:
-    def emit(builder: Builder, panel: Value) -> Value:
-        origin, row_step, column_step = cgutils.unpack_tuple(builder, panel, 3)
-        return make_panel(builder, origin, column_step, row_step)
+    def emit(builder: Builder, matrix: Value) -> Value:
+        origin, row_step, column_step = cgutils.unpack_tuple(builder, matrix, 3)
+        return make_matrix(builder, origin, column_step, row_step)
 
-    return primitive(PanelType(kind.element, Spacing.STRIDED)(kind), emit)
+    return primitive(MatrixType(kind.element, Spacing.STRIDED)(kind), emit)
 
 
 @intrinsic
 def load(_: Any, kind: Any, row: Any, column: Any, count: Any) -> Any:
-    def emit(builder: Builder, panel: Value, row: Value, column: Value, count: Value) -> Value:
-        return Access(builder, kind, panel, row, column).load(count)
+    def emit(builder: Builder, matrix: Value, row: Value, column: Value, count: Value) -> Value:
+        return Access(builder, kind, matrix, row, column).load(count)
 
     return primitive(reals(kind, _INDEX, _INDEX, _INDEX), emit)
 
 
 @intrinsic
 def store(_: Any, kind: Any, row: Any, column: Any, count: Any, value: Any) -> Any:
-    def emit(builder: Builder, panel: Value, row: Value, column: Value, *rest: Value) -> None:
-        Access(builder, kind, panel, row, column).store(*rest)
+    def emit(builder: Builder, matrix: Value, row: Value, column: Value, *rest: Value) -> None:
+        Access(builder, kind, matrix, row, column).store(*rest)
 
     return primitive(types.void(kind, _INDEX, _INDEX, _INDEX, reals), emit)
 
 
 @intrinsic
 def address_of(_: Any, kind: Any, row: Any, column: Any) -> Any:
-    def emit(builder: Builder, panel: Value, row: Value, column: Value) -> Value:
-        return builder.ptrtoint(_address(builder, kind, panel, row, column), I64)
+    def emit(builder: Builder, matrix: Value, row: Value, column: Value) -> Value:
+        return builder.ptrtoint(_address(builder, kind, matrix, row, column), I64)
 
     return primitive(types.int64(kind, _INDEX, _INDEX), emit)
 
@@ -238,8 +231,8 @@ def address_of(_: Any, kind: Any, row: Any, column: Any) -> Any:
 def prefetch(_: Any, kind: Any, row: Any, column: Any) -> Any:
     """Ask for a vector's cache lines. Any address will do: a prefetch never faults."""
 
-    def emit(builder: Builder, panel: Value, row: Value, column: Value) -> None:
-        start = _address(builder, kind, panel, row, column)
+    def emit(builder: Builder, matrix: Value, row: Value, column: Value) -> None:
+        start = _address(builder, kind, matrix, row, column)
         for line in range(0, LANES * kind.element.itemsize, 64):
             hints = I32(0), I32(3), I32(1)  # to read, into every cache level, as data
             address = builder.gep(start, [I64(line)])
@@ -248,19 +241,19 @@ def prefetch(_: Any, kind: Any, row: Any, column: Any) -> Any:
     return primitive(types.void(kind, _INDEX, _INDEX), emit)
 
 
-def lacks_mask_and_weights(source: Any) -> bool:
-    return source[1].spacing is Spacing.ZEROS and source[2].spacing is Spacing.ONES
+@intrinsic
+def is_absent(_: Any, kind: Any) -> Any:
+    """A constant: whether a mask or weights were not given."""
+    return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(kind.absent))
 
 
 @intrinsic
-def is_bare(_: Any, source: Any) -> Any:
-    """A constant: whether values, mask and weights are just values."""
-    return primitive(
-        types.boolean(source), lambda *_: ir.IntType(1)(lacks_mask_and_weights(source))
-    )
+def overflow_limit_of(_: Any, kind: Any) -> Any:
+    """A constant: the magnitude from which a value would be stored as infinity."""
+    return primitive(reals(kind), lambda *_: vector_of(F64)(overflow_limit(kind.element)))
 
 
 @intrinsic
 def may_have_nan(_: Any, kind: Any) -> Any:
-    """A constant: whether a panel holds floats."""
+    """A constant: whether a matrix holds floats."""
     return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(is_float(kind.element)))

@@ -3,11 +3,11 @@
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastnorm.engines.cpu.simd.vector import primitive
+from fastnorm.core.numba_internals import cgutils
 from fastnorm.formulas.codec import F64, I64, Builder, Value
+from .vector import primitive
 
 INTEGERS = types.CPointer(types.int64)
 REALS = types.CPointer(types.float64)
@@ -29,21 +29,21 @@ def stack_integers(_: Any, count: Any) -> Any:
 
 
 @intrinsic
-def as_reals(_: Any, table: Any) -> Any:
-    """A table's first row."""
+def as_reals(_: Any, kind: Any) -> Any:
+    """A float64 matrix's first row."""
 
-    def emit(builder: Builder, table: Value) -> Value:
-        return builder.bitcast(builder.extract_value(table, 0), F64.as_pointer())
+    def emit(builder: Builder, matrix: Value) -> Value:
+        return builder.bitcast(builder.extract_value(matrix, 0), F64.as_pointer())
 
-    return primitive(REALS(table), emit)
+    return primitive(REALS(kind), emit)
 
 
 @intrinsic
-def look_up(_: Any, table: Any, index: Any) -> Any:
-    """`table[index]`, which LLVM will not turn into a gather: those are slower than plain loads."""
+def look_up(_: Any, values: Any, index: Any) -> Any:
+    """`values[index]`, which LLVM will not turn into a gather: plain loads are faster."""
 
-    def emit(builder: Builder, table: Value, index: Value) -> Value:
-        return builder.load_atomic(builder.gep(table, [index]), "monotonic", align=size)
+    def emit(builder: Builder, values: Value, index: Value) -> Value:
+        return builder.load_atomic(builder.gep(values, [index]), "monotonic", align=size)
 
-    size = table.dtype.bitwidth // 8
-    return primitive(table.dtype(table, types.intp), emit)
+    size = values.dtype.bitwidth // 8
+    return primitive(values.dtype(values, types.intp), emit)

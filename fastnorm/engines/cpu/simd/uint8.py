@@ -1,47 +1,46 @@
-"""Sums of plain uint8 in integers, which are exact and take a third of the instructions."""
+"""Sums of uint8 in integers, which are exact and take a third of the instructions."""
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastnorm.engines.cpu.simd.memory import Access, Spacing, lacks_mask_and_weights
-from fastnorm.engines.cpu.simd.vector import LANES, primitive, reals, shuffle, vector_of
+from fastnorm.core.numba_internals import cgutils
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Value
+from .memory import Access, Spacing
+from .vector import LANES, primitive, reals, shuffle, vector_of
 
 
-def _plain(source: Any) -> bool:
-    x = source[0]
-    return lacks_mask_and_weights(source) and x.element == np.uint8 and x.spacing is Spacing.DENSE
-
-
-@intrinsic
-def are_plain_bytes(_: Any, source: Any) -> Any:
-    """A constant: whether the source is dense uint8 with no mask or weights."""
-    return primitive(types.boolean(source), lambda *_: ir.IntType(1)(_plain(source)))
+def _is_dense_uint8(kind: Any) -> bool:
+    return bool(kind.element == np.uint8 and kind.spacing is Spacing.DENSE)
 
 
 @intrinsic
-def sum_bytes(_: Any, source: Any, row: Any, column: Any, rows: Any) -> Any:
-    """The sum, sum of squares, minimum and maximum down one vector of at most 512 plain bytes.
+def is_dense_uint8(_: Any, kind: Any) -> Any:
+    """A constant."""
+    return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(_is_dense_uint8(kind)))
+
+
+@intrinsic
+def sum_uint8(_: Any, kind: Any, row: Any, column: Any, rows: Any) -> Any:
+    """The sum, sum of squares, minimum and maximum down one vector of at most 512 rows.
 
     Rows are interleaved in pairs, whose squares x86 adds up in one instruction.
     """
-    octets, halves = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (8, 16))
+    narrow, halves = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (8, 16))
     words, pairs = vector_of(I32), [i // 2 + i % 2 * LANES for i in range(2 * LANES)]
 
-    def emit(builder: Builder, panels: Value, row: Value, column: Value, rows: Value) -> Value:
-        if not _plain(source):
+    def emit(builder: Builder, x: Value, row: Value, column: Value, rows: Value) -> Value:
+        if not _is_dense_uint8(kind):
             return cgutils.pack_array(builder, [vector_of(F64)(ir.Undefined)] * 4)
-        starts = halves(0), words(0), octets(255), octets(0)
+        starts = halves(0), words(0), narrow(255), narrow(0)
         cells = [cgutils.alloca_once_value(builder, start) for start in starts]
 
         def row_at(index: Value) -> Value:
-            at = builder.extract_value(panels, 0), builder.add(row, index), column
-            return Access(builder, source[0], *at).load_bits()
+            at = x, builder.add(row, index), column
+            return Access(builder, kind, *at).load_bits()
 
         def paired(a: Value, b: Value) -> Value:
             return builder.shuffle_vector(a, b, ir.VectorType(I32, 2 * LANES)(pairs))
@@ -77,4 +76,4 @@ def sum_bytes(_: Any, source: Any, row: Any, column: Any, rows: Any) -> Any:
         totals = linear, square, pick("<", *apart(low)), pick(">", *apart(high))
         return cgutils.pack_array(builder, [builder.uitofp(t, vector_of(F64)) for t in totals])
 
-    return primitive(types.UniTuple(reals, 4)(source, types.intp, types.intp, types.intp), emit)
+    return primitive(types.UniTuple(reals, 4)(kind, types.intp, types.intp, types.intp), emit)

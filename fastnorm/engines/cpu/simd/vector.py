@@ -10,15 +10,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
+from fastnorm.core.numba_internals import TARGET, AbstractTemplate, cgutils, infer_global
 from fastnorm.formulas import ops
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Value, call_llvm
 
-_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_TRIPLE, _, _FEATURES = TARGET
 HAS_MASKS = "+avx512f" in _FEATURES  # before that, a masked store takes dozens of cycles
 # Two registers' worth on x86: enough to hide latency, few enough not to spill.
 LANES = 16 if HAS_MASKS else 8

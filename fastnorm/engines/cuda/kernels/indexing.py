@@ -2,17 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from fastnorm.core.dtypes import FLOAT64, DType
-from fastnorm.core.layout import Ints
-from fastnorm.engines.cuda.grid import BATCH, Walk
-from fastnorm.engines.cuda.runtime import cuda, gpu
+from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.types import DType, Ints
 from fastnorm.formulas.ops import formula
+from ..grid import BATCH, Grid
+from ..runtime import cuda, gpu
 
 _load_real, _store_real = gpu.loader(FLOAT64, 1), gpu.storer(FLOAT64, 1)
 
 
-class Seat(NamedTuple):
-    """A thread's place in one task. If its column is past the last, it has no rows."""
+class Assignment(NamedTuple):
+    """A thread's column and rows in one task. If its column is past the last, it has no rows."""
 
     column: int
     turn: int  # among the threads that share the column
@@ -31,13 +31,14 @@ class Run(NamedTuple):
 
 
 @gpu.device_function
-def seat_of(task: int, walk: Walk) -> Seat:
+def assignment_of(task: int, grid: Grid) -> Assignment:
     thread = cuda.threadIdx.x
-    strips = (walk.columns + walk.column_threads - 1) // walk.column_threads
-    column = task % strips * walk.column_threads + thread // walk.column_unit % walk.column_threads
-    start = task // strips * walk.share
-    stop = min(start + walk.share, walk.rows) if column < walk.columns else start
-    return Seat(column, thread // walk.row_unit % walk.row_threads, task // strips, start, stop)
+    strips = (grid.columns + grid.column_threads - 1) // grid.column_threads
+    column = task % strips * grid.column_threads + thread // grid.column_unit % grid.column_threads
+    start = task // strips * grid.share
+    stop = min(start + grid.share, grid.rows) if column < grid.columns else start
+    turn = thread // grid.row_unit % grid.row_threads
+    return Assignment(column, turn, task // strips, start, stop)
 
 
 @formula
@@ -51,25 +52,26 @@ def _offsets(axes: tuple[Ints, ...], index: int) -> tuple[int, int]:
 
 
 @formula
-def run_at(row: int, seat: Seat, walk: Walk, x: int, other: int) -> Run:
-    height = walk.reduced[0][0]
-    end = min(seat.stop, row + height - row % height)
-    across, down = _offsets(walk.kept, seat.column), _offsets(walk.reduced, row + seat.turn)
-    rows = (end - row - seat.turn + walk.row_threads - 1) // walk.row_threads
+def run_at(row: int, own: Assignment, grid: Grid, x: int, other: int) -> Run:
+    height = grid.reduced[0][0]
+    end = min(own.stop, row + height - row % height)
+    across, down = _offsets(grid.kept, own.column), _offsets(grid.reduced, row + own.turn)
+    rows = (end - row - own.turn + grid.row_threads - 1) // grid.row_threads
     return Run(x + across[0] + down[0], other + across[1] + down[1], rows, end)
 
 
 @formula
-def row_steps(walk: Walk) -> tuple[int, int]:
+def row_steps(grid: Grid) -> tuple[int, int]:
     """Bytes from one of a thread's rows to its next, in each operand."""
-    return walk.reduced[0][1] * walk.row_threads, walk.reduced[0][2] * walk.row_threads
+    return grid.reduced[0][1] * grid.row_threads, grid.reduced[0][2] * grid.row_threads
 
 
 @formula
-def feature_of(folded: int, walk: Walk) -> tuple[int, int]:
-    """The feature at a position in the folded row, and which of its copies that is."""
-    period = walk.width * walk.fold
-    return folded // period * walk.width + folded % walk.width, folded % period // walk.width
+def feature_of(position: int, grid: Grid) -> tuple[int, int]:
+    """The feature at a position in a joined row, and which of its copies that is."""
+    period = grid.width * grid.joined
+    feature = position // period * grid.width + position % grid.width
+    return feature, position % period // grid.width
 
 
 def batch_loader(dtype: DType, count: int) -> Any:
@@ -87,15 +89,15 @@ def batch_loader(dtype: DType, count: int) -> Any:
 
 
 @gpu.device_function
-def read_real(table: int, index: int) -> float:
-    return _load_real(table + 8 * index)[0]
+def read_real(address: int, index: int) -> float:
+    return _load_real(address + 8 * index)[0]
 
 
 @gpu.device_function
-def write_real(table: int, index: int, value: float) -> None:
+def write_real(address: int, index: int, value: float) -> None:
     cell = cuda.local.array(1, FLOAT64)
     cell[0] = value
-    _store_real(table + 8 * index, cell)
+    _store_real(address + 8 * index, cell)
 
 
 def tuple_maker(length: int, make: Any) -> Any:

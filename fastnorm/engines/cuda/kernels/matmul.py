@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from numba import float64
 
-from fastnorm.engines.cuda.kernels.indexing import read_real, write_real
-from fastnorm.engines.cuda.runtime import cuda, gpu
 from fastnorm.formulas.ops import sqrt
+from ..runtime import cuda, gpu
+from .indexing import read_real, write_real
 
 THREADS, TILE = gpu.THREADS, gpu.TILE
 _ACROSS = 4  # results side by side in a thread
@@ -16,7 +16,7 @@ _COLUMNS, _ROWS = TILE // _ACROSS, TILE // _DOWN  # of threads
 _PADDED = TILE + 1  # so that a column of a shared tile spans the banks
 
 
-class Operand(NamedTuple):
+class Factor(NamedTuple):
     """A matrix whose lines each run along the axis that is summed over."""
 
     address: int
@@ -26,7 +26,7 @@ class Operand(NamedTuple):
 
 
 @gpu.device_function
-def _fetch(tile: Any, source: Operand, first: int, start: int, stop: int, weights: int) -> None:
+def _fetch(tile: Any, source: Factor, first: int, start: int, stop: int, weights: int) -> None:
     for i in range(cuda.threadIdx.x, TILE * TILE, THREADS):
         line, k = i % TILE, i // TILE
         if source.depth_step == 1:  # neighbouring threads read neighbouring memory
@@ -43,7 +43,7 @@ def _fetch(tile: Any, source: Operand, first: int, start: int, stop: int, weight
 @functools.cache
 def product_kernel() -> Any:
     def product(
-        a: Operand, b: Operand, depth: int, share: int, weights: int, out: int, kept: float
+        a: Factor, b: Factor, depth: int, share: int, weights: int, out: int, kept: float
     ) -> None:
         """For each share of the depth, out[share] = kept * out[share] + a @ b.T, in C order."""
         a_tile = cuda.shared.array((TILE, _PADDED), float64)
@@ -73,8 +73,7 @@ def product_kernel() -> Any:
                     row, column = top + y + i * _ROWS, left + x + j * _COLUMNS
                     if row < a.lines and column < b.lines:
                         at = (part * a.lines + row) * b.lines + column
-                        write_real(
-                            out, at, sums[i, j] + (kept * read_real(out, at) if kept else 0.0)
-                        )
+                        earlier = kept * read_real(out, at) if kept else 0.0
+                        write_real(out, at, sums[i, j] + earlier)
 
     return gpu.Kernel(product)

@@ -5,22 +5,11 @@ from typing import Any
 
 from numba import float64
 
-from fastnorm.core.dtypes import FLOAT64, DType
-from fastnorm.engines.cuda.grid import BATCH, Walk
-from fastnorm.engines.cuda.kernels.indexing import (
-    Seat,
-    batch_loader,
-    feature_of,
-    read_real,
-    row_steps,
-    run_at,
-    seat_of,
-    write_real,
-)
-from fastnorm.engines.cuda.runtime import cuda, gpu
+from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.types import DType
 from fastnorm.formulas.moments import (
     FIELDS,
-    Lens,
+    Measure,
     Moments,
     Sums,
     add,
@@ -31,6 +20,9 @@ from fastnorm.formulas.moments import (
     no_sums,
 )
 from fastnorm.formulas.ops import formula
+from ..grid import BATCH, Grid
+from ..runtime import cuda, gpu
+from . import indexing
 
 THREADS, WARP = gpu.THREADS, gpu.WARP
 _swap_in_warp = gpu.swap_in_warp
@@ -61,7 +53,7 @@ def _get_sums(state: Any, k: int) -> tuple[Sums, float]:
 @gpu.device_function
 def _merge_threads(m: Moments, unit: int, count: int) -> Moments:
     """Give each of `count` threads, `unit` apart, the same total. The whole block must call."""
-    board = cuda.shared.array((FIELDS, THREADS), float64)
+    shared = cuda.shared.array((FIELDS, THREADS), float64)
     other = cuda.local.array((1, FIELDS), float64)
     thread, bit = cuda.threadIdx.x, unit
     while bit < unit * count:
@@ -70,10 +62,10 @@ def _merge_threads(m: Moments, unit: int, count: int) -> Moments:
                 other[0, field] = _swap_in_warp(m[field], bit)
         else:
             for field in range(FIELDS):
-                board[field, thread] = m[field]
+                shared[field, thread] = m[field]
             cuda.syncthreads()
             for field in range(FIELDS):
-                other[0, field] = board[field, thread ^ bit]
+                other[0, field] = shared[field, thread ^ bit]
             cuda.syncthreads()
         first, second = m, Moments(*get(other, 0))
         if thread & bit:
@@ -85,14 +77,14 @@ def _merge_threads(m: Moments, unit: int, count: int) -> Moments:
 
 @functools.cache
 def summarizer(
-    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int, lens: Lens
+    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int, measure: Measure
 ) -> Any:
-    """`summarize(state, walk, seat, x, w)` leaves a block's moments in each thread's state.
+    """`summarize(state, grid, own, x, w)` leaves a block's moments in each thread's state.
 
     A thread owns `owned` features, and a vector of values comes with `spread` weights.
     """
-    load_values = batch_loader(dtype, vector)
-    load_weights = batch_loader(weight_type or FLOAT64, spread)
+    load_values = indexing.batch_loader(dtype, vector)
+    load_weights = indexing.batch_loader(weight_type or FLOAT64, spread)
     weighted = weight_type is not None
     # The shift must stay near the mean, which weights can move much faster than counts can.
     batches_per_shift = 1 if weighted else 64
@@ -107,7 +99,7 @@ def summarizer(
                 i = k + j * owned
                 weight = weights[b, i % spread] if weighted else 1.0
                 if weight > heaviest and values[b, i] == values[b, i]:
-                    heaviest, new_shift = weight, lens(values[b, i])
+                    heaviest, new_shift = weight, measure(values[b, i])
         _put_sums(state, k, moved(sums, shift, new_shift), new_shift)
 
     @gpu.device_function
@@ -122,57 +114,57 @@ def summarizer(
                 for i in range(vector):
                     sums, shift = _get_sums(state, i % owned)
                     weight = weights[b, i % spread] if weighted else 1.0
-                    _put_sums(state, i % owned, add(sums, lens(values[b, i]), weight, shift), shift)
+                    sums = add(sums, measure(values[b, i]), weight, shift)
+                    _put_sums(state, i % owned, sums, shift)
 
     @gpu.device_function
-    def summarize(state: Any, walk: Walk, seat: Seat, x: int, w: int) -> None:
+    def summarize(state: Any, grid: Grid, own: indexing.Assignment, x: int, w: int) -> None:
         values = cuda.local.array((BATCH, vector), float64)
         weights = cuda.local.array((BATCH, spread), float64)
         for k in range(owned):
             _put_sums(state, k, no_sums(0.0), 0.0)
-        x_step, w_step = row_steps(walk)
-        row, batches = seat.start, 0
-        while row < seat.stop:
-            run = run_at(row, seat, walk, x, w)
+        x_step, w_step = indexing.row_steps(grid)
+        row, batches = own.start, 0
+        while row < own.stop:
+            run = indexing.run_at(row, own, grid, x, w)
             for done in range(0, run.rows, BATCH):
                 load_values(values, run.x + done * x_step, x_step, run.rows - done)
                 if weighted:
                     load_weights(weights, run.other + done * w_step, w_step, run.rows - done)
-                take_batch(
-                    state, values, weights, run.rows - done, batches % batches_per_shift == 0
-                )
+                due = batches % batches_per_shift == 0
+                take_batch(state, values, weights, run.rows - done, due)
                 batches += 1
             row = run.end
         for k in range(owned):
             m = from_sums(*_get_sums(state, k))
-            put(state, k, _merge_threads(m, walk.row_unit, walk.row_threads))
+            put(state, k, _merge_threads(m, grid.row_unit, grid.row_threads))
 
     return summarize
 
 
 @gpu.device_function
-def _write_moments(table: int, first: int, features: int, m: Any) -> None:
+def _write_moments(address: int, first: int, features: int, m: Any) -> None:
     for field in range(FIELDS):
-        write_real(table, first + field * features, m[field])
+        indexing.write_real(address, first + field * features, m[field])
 
 
 @functools.cache
-def reduce_kernel(
-    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int, lens: Lens
+def moments_kernel(
+    dtype: DType, vector: int, owned: int, weight_type: DType | None, spread: int, measure: Measure
 ) -> Any:
-    summarize = summarizer(dtype, vector, owned, weight_type, spread, lens)
+    summarize = summarizer(dtype, vector, owned, weight_type, spread, measure)
 
-    def reduce(walk: Walk, x: int, w: int, partials: int) -> None:
-        """Fill `partials`, of shape (shares * fold, FIELDS, features)."""
+    def reduce(grid: Grid, x: int, w: int, partials: int) -> None:
+        """Fill `partials`, of shape (shares * joined, FIELDS, features)."""
         state = cuda.local.array((owned, FIELDS), float64)
-        for task in range(cuda.blockIdx.x, walk.tasks, cuda.gridDim.x):
-            seat = seat_of(task, walk)
-            summarize(state, walk, seat, x, w)
-            if seat.turn == 0 and seat.column < walk.columns:
+        for task in range(cuda.blockIdx.x, grid.tasks, cuda.gridDim.x):
+            own = indexing.assignment_of(task, grid)
+            summarize(state, grid, own, x, w)
+            if own.turn == 0 and own.column < grid.columns:
                 for k in range(owned):
-                    feature, copy = feature_of(seat.column * owned + k, walk)
-                    first = (seat.share * walk.fold + copy) * FIELDS * walk.features + feature
-                    _write_moments(partials, first, walk.features, get(state, k))
+                    feature, copy = indexing.feature_of(own.column * owned + k, grid)
+                    first = (own.share * grid.joined + copy) * FIELDS * grid.features + feature
+                    _write_moments(partials, first, grid.features, get(state, k))
 
     return gpu.Kernel(reduce)
 
@@ -181,15 +173,16 @@ def reduce_kernel(
 def merge_kernel() -> Any:
     def merge_parts(partials: int, parts: int, features: int, part_threads: int) -> None:
         """Merge tables of shape (FIELDS, features) into the first."""
-        part = cuda.local.array((1, FIELDS), float64)
+        partial = cuda.local.array((1, FIELDS), float64)
         span = THREADS // part_threads
         for start in range(cuda.blockIdx.x * span, features, cuda.gridDim.x * span):
             feature, turn = start + cuda.threadIdx.x % span, cuda.threadIdx.x // span
             m = no_moments(0.0)
             for p in range(turn, parts if feature < features else 0, part_threads):
                 for field in range(FIELDS):
-                    part[0, field] = read_real(partials, (p * FIELDS + field) * features + feature)
-                m = merge(m, Moments(*get(part, 0)))
+                    at = (p * FIELDS + field) * features + feature
+                    partial[0, field] = indexing.read_real(partials, at)
+                m = merge(m, Moments(*get(partial, 0)))
             m = _merge_threads(m, span, part_threads)
             if turn == 0 and feature < features:
                 _write_moments(partials, feature, features, m)

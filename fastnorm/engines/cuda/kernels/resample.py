@@ -1,73 +1,58 @@
 """The recipe kernel: a thread for each output pixel, which reads just the pixels under it."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import float64
 
-from fastnorm.arrays.device import DeviceArray
-from fastnorm.core.dtypes import FLOAT64, DType, Floats
-from fastnorm.core.layout import Ints, ceil_div
-from fastnorm.engines.cuda import resident
-from fastnorm.engines.cuda.runtime import cuda, gpu, memory
-from fastnorm.formulas.pixels import (
-    SHOT_FIELDS,
-    Finish,
-    finished,
-    shot_at,
-    tap_weight,
-    taps_of,
-    taps_total,
-)
+from fastnorm.core.types import DType
+from fastnorm.formulas import pixels
+from ..runtime import cuda, gpu
 
 THREADS = gpu.THREADS
-_reals = gpu.viewer(FLOAT64)
+_load_plan = gpu.record_loader(pixels.ImagePlan)
+
+
+class Output(NamedTuple):
+    """A batch of three channels, with steps in bytes."""
+
+    address: int
+    images: int
+    height: int
+    width: int
+    image_step: int
+    row_step: int
+    pixel_step: int
+    channel_step: int
 
 
 @functools.cache
-def recipe_kernel(source: DType, target: DType) -> Any:
+def resample_kernel(source: DType, target: DType) -> Any:
     load, store = gpu.loader(source, 1), gpu.storer(target, 1)
 
-    def recipe(shots: int, finish: tuple[float, ...], out: int, shape: Ints, strides: Ints) -> None:
+    def resample(plans: int, color: pixels.ColorPlan, out: Output) -> None:
         """A block takes an output row at a time."""
-        images, height, width = shape
-        table, cell = _reals(shots, images * SHOT_FIELDS, 8), cuda.local.array(1, float64)
-        for line in range(cuda.blockIdx.x, images * height, cuda.gridDim.x):
-            shot, y = shot_at(table, line // height), line % height
-            down = taps_of(shot.down, y, shot.antialias)
+        height, width, cell = out.height, out.width, cuda.local.array(1, float64)
+        for line in range(cuda.blockIdx.x, out.images * height, cuda.gridDim.x):
+            image, y = _load_plan(plans, line // height), line % height
+            down = pixels.taps_of(image.down, y, image.antialias)
             for x in range(cuda.threadIdx.x, width, THREADS):
-                across = taps_of(shot.across, width - 1 - x if shot.flip else x, shot.antialias)
-                share = 1.0 / (taps_total(down) * taps_total(across))
+                place = width - 1 - x if image.flip else x
+                across = pixels.taps_of(image.across, place, image.antialias)
+                share = 1.0 / (pixels.taps_total(down) * pixels.taps_total(across))
                 r = g = b = 0.0
                 for row in range(down.first, down.stop):
                     for column in range(across.first, across.stop):
-                        weight = tap_weight(down, row) * tap_weight(across, column) * share
-                        pixel = shot.address + row * shot.row_step + column * shot.pixel_step
+                        weight = pixels.tap_weight(down, row) * pixels.tap_weight(across, column)
+                        weight *= share
+                        pixel = image.address + row * image.row_step + column * image.pixel_step
                         r += weight * load(pixel)[0]
-                        g += weight * load(pixel + shot.channel_step)[0]
-                        b += weight * load(pixel + 2 * shot.channel_step)[0]
-                values = finished((r, g, b), shot, finish)
-                pixel = out + line // height * strides[0] + y * strides[1] + x * strides[2]
+                        g += weight * load(pixel + image.channel_step)[0]
+                        b += weight * load(pixel + 2 * image.channel_step)[0]
+                values = pixels.output_pixel((r, g, b), image, color)
+                start = out.address + line // height * out.image_step + y * out.row_step
                 for channel in range(3):
                     cell[0] = values[channel]
-                    store(pixel + channel * strides[3], cell)
+                    store(start + x * out.pixel_step + channel * out.channel_step, cell)
 
-    return gpu.Kernel(recipe)
-
-
-def readable(image: DeviceArray) -> DeviceArray:
-    """Any strides will do."""
-    with resident.working_on(image) as device:
-        return image._replace(device=device)
-
-
-def render(shots: Floats, finish: Finish, first: DeviceArray, out: DeviceArray, *_: int) -> None:
-    """Queue the filling of `out`, of shape (images, height, width, 3)."""
-    with (
-        resident.working_on(first, out) as device,
-        memory.queued_workspace(device, first.stream, shots.nbytes) as table,
-    ):
-        gpu.copy_to_device(table, shots, first.stream)
-        arguments = table, finish.flat(), out.address, out.shape[:3], out.strides
-        blocks = ceil_div(out.shape[0] * out.shape[1], 2)
-        recipe_kernel(first.dtype, out.dtype).launch(device, first.stream, blocks, *arguments)
+    return gpu.Kernel(resample)

@@ -1,13 +1,13 @@
-"""`gpu` is the real runtime or, when Numba is told to simulate, its stand-in."""
+"""`gpu` is the real `driver` or, when Numba is told to simulate, its stand-in."""
 
 from typing import TYPE_CHECKING
 
 from numba import config
 
 if config.ENABLE_CUDASIM and not TYPE_CHECKING:
-    from fastnorm.engines.cuda.runtime import simulator as gpu
+    from . import simulator as gpu
 else:
-    from fastnorm.engines.cuda.runtime import driver as gpu
+    from . import driver as gpu
 
 cuda = gpu.cuda  # type: ignore[attr-defined]
 

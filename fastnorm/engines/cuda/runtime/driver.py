@@ -1,6 +1,6 @@
 """Everything that depends on numba-cuda: its import, intrinsics, devices, streams and memory.
 
-`simulator` has the same names for Numba's simulator, and `platform` picks between the two.
+`simulator` has the same names for Numba's simulator.
 """
 
 import contextlib
@@ -13,8 +13,8 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import DType
-from fastnorm.core.layout import Ints
+from fastnorm.core import numba_internals, records
+from fastnorm.core.types import DType, Ints
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Codec, Value
 
 THREADS = 128  # in a block
@@ -38,8 +38,7 @@ def _numpy_that_numba_cuda_expects() -> Iterator[None]:
 
 with _numpy_that_numba_cuda_expects():
     import numba_cuda  # noqa: F401  (without it, `numba.cuda` is Numba's deprecated own)
-    from numba import cuda, types
-    from numba.core.compiler_lock import global_compiler_lock
+    from numba import cuda, typeof, types
     from numba.cuda.cudadrv.driver import binding, driver
     from numba.cuda.extending import intrinsic
 
@@ -58,7 +57,7 @@ class Kernel:
         self._specialized: dict[Any, Any] = {}
 
     def specialize(self, arguments: tuple[Any, ...]) -> Any:
-        with global_compiler_lock, _numpy_that_numba_cuda_expects():
+        with numba_internals.compiler_lock, _numpy_that_numba_cuda_expects():
             return self._dispatcher.specialize(*arguments)
 
     def launch(self, device: int, stream: int, blocks: int, *arguments: Any) -> None:
@@ -125,6 +124,18 @@ def storer(dtype: DType, count: int) -> Any:
 
 
 @functools.cache
+def record_loader(kind: Any) -> Any:
+    """`load(address, index)`: one named tuple from an array that `records.pack` made."""
+    result = typeof(records.zeros(kind))
+
+    def emit(context: Any, builder: Builder, _: Any, arguments: list[Value]) -> Value:
+        first = _pointer(builder, arguments[0], context.get_value_type(result))
+        return builder.load(builder.gep(first, [arguments[1]]))
+
+    return intrinsic(lambda _, address, index: (result(types.int64, types.int64), emit))
+
+
+@functools.cache
 def viewer(dtype: DType) -> Any:
     """`view(address, length, step)`: a 1-D array whose elements are `step` bytes apart."""
     result = types.Array(getattr(types, dtype.name), 1, "A")
@@ -135,7 +146,7 @@ def viewer(dtype: DType) -> Any:
         data = builder.inttoptr(address, array.data.type)
         layout = {"shape": [length], "strides": [step], "itemsize": I64(dtype.itemsize)}
         context.populate_array(array, data=data, meminfo=None, **layout)
-        return array._getvalue()
+        return array._getvalue()  # noqa: SLF001
 
     return intrinsic(lambda _, address, length, step: (result(*[types.int64] * 3), emit))
 

@@ -1,4 +1,4 @@
-"""The back end's own device memory."""
+"""The engine's own device memory."""
 
 import contextlib
 import threading
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.arrays.device import DeviceArray, from_interface
-from fastnorm.engines.cuda.runtime import gpu
+from . import gpu
 
 _KEPT_BYTES = 16 * 2**20
 _per_thread = threading.local()

@@ -1,4 +1,4 @@
-"""`runtime` for Numba's simulator (NUMBA_ENABLE_CUDASIM=1), where device memory is the host's.
+"""`driver` for Numba's simulator (NUMBA_ENABLE_CUDASIM=1), where device memory is the host's.
 
 The simulator has no intrinsics, shuffles or pointers, and spends an OS thread on each CUDA
 thread, so blocks and grids are tiny here.
@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 from numba import cuda as _numba_cuda
-from numba.cuda.simulator.kernel import _get_kernel_context
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from fastnorm.core.dtypes import BFLOAT16, DType
-from fastnorm.core.layout import Ints
+from fastnorm.core import dtypes, numba_internals, records
+from fastnorm.core.types import DType, Ints
 
 THREADS = 4
 WARP = 2
@@ -38,7 +38,7 @@ class _Shared:
         self._arrays: dict[Any, NDArray[Any]] = {}
 
     def array(self, shape: Ints, kind: Any) -> NDArray[Any]:
-        caller = sys._getframe(1)
+        caller = sys._getframe(1)  # noqa: SLF001
         place = caller.f_code, caller.f_lineno, shape
         return self._arrays.setdefault(place, np.full(shape, np.nan, str(kind)))
 
@@ -53,7 +53,7 @@ class _Cuda:
     shared = _Shared()  # one set serves all blocks, which run in turn
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(_get_kernel_context() or _numba_cuda, name)
+        return getattr(numba_internals.simulated_thread() or _numba_cuda, name)
 
 
 cuda = _Cuda()
@@ -78,7 +78,7 @@ def _memory(address: int, dtype: DType, count: int) -> NDArray[Any]:
 def loader(dtype: DType, count: int) -> Any:
     def load(address: int) -> tuple[float, ...]:
         values = _memory(address, dtype, count)
-        if dtype == BFLOAT16:
+        if dtype == dtypes.BFLOAT16:
             values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         return tuple(values.astype(np.float64))
 
@@ -87,19 +87,27 @@ def loader(dtype: DType, count: int) -> Any:
 
 def storer(dtype: DType, count: int) -> Any:
     def store(address: int, values: NDArray[Any]) -> None:
-        if dtype == BFLOAT16:
+        if dtype == dtypes.BFLOAT16:
             fraction, exponent = np.frexp(values)
             single = np.ldexp(np.rint(fraction * 256) / 256, exponent).astype(np.float32)
-            values = (single.view(np.uint32) >> 16).astype(np.uint16).view(BFLOAT16)
+            values = (single.view(np.uint32) >> 16).astype(np.uint16).view(dtypes.BFLOAT16)
         _memory(address, dtype, count)[:] = values
 
     return store
 
 
+def record_loader(kind: Any) -> Any:
+    layout = records.layout_of(kind)
+
+    def load(address: int, index: int) -> Any:
+        memory = ctypes.string_at(address + index * layout.itemsize, layout.itemsize)
+        return np.frombuffer(memory, layout).view(np.recarray)[0]
+
+    return load
+
+
 def viewer(dtype: DType) -> Any:
-    return lambda address, length, step: np.lib.stride_tricks.as_strided(
-        _memory(address, dtype, 1), (length,), (step,)
-    )
+    return lambda address, length, step: as_strided(_memory(address, dtype, 1), (length,), (step,))
 
 
 def atomic_increment(address: int) -> int:

@@ -1,0 +1,52 @@
+"""Launching the recipe kernel."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastnorm.core import layout, records
+from fastnorm.core.types import Array, DType
+from fastnorm.formulas.pixels import ColorPlan, ImagePlan
+from .kernels.resample import Sizes, resample_task
+from .runtime.compile import compiled, record_type
+from .runtime.threads import launcher
+from .simd.features import aligned, fields_type
+from .simd.memory import MatrixType, Spacing
+from .simd.vector import LANES
+
+_MIN_TASK_PIXELS, _MAX_TASK_PIXELS = 2**13, 2**22
+_PLANS = types.CPointer(record_type(ImagePlan))
+
+
+def readable_images(batch: Array) -> Array:
+    """The kernel needs each row's values side by side."""
+    dense = batch.strides[-2:] == (3 * batch.itemsize, batch.itemsize)
+    return batch if dense else batch.copy()
+
+
+@functools.cache
+def _kernel(source: DType, target: DType, spacing: Spacing) -> Any:
+    matrices = MatrixType(source, Spacing.DENSE), MatrixType(target, spacing), fields_type(0)
+    return compiled(resample_task, record_type(Sizes), _PLANS, record_type(ColorPlan), *matrices)
+
+
+def resample(images: Sequence[ImagePlan], color: ColorPlan, x: Array, out: Array) -> None:
+    count, height, width, _ = out.shape
+    packed = out.strides[2:] == (3 * out.itemsize, out.itemsize)
+    spacing = Spacing.DENSE if packed or out.strides[2] == out.itemsize else Spacing.STRIDED
+    rows, pixels = count * height, count * height * width
+    wanted = min(pixels // _MIN_TASK_PIXELS, 2 * count + 2, 32)
+    share = layout.ceil_div(rows, max(wanted, pixels // _MAX_TASK_PIXELS, 1))
+    longest = max(image.across.length for image in images)
+    shrink = max(i.across.length / i.across.resized if i.antialias else 1 for i in images)
+    row_room = (3 * max(longest, width) // LANES + 4) * LANES
+    task_room = 2 * row_room + layout.ceil_div(width * (math.ceil(2 * max(shrink, 1)) + 1), 8) * 8
+    sizes = Sizes(rows, share, height, row_room, task_room, packed, *out.strides)
+    tasks = layout.ceil_div(rows, share)
+    scratch = aligned(np.empty, tasks * task_room)
+    arguments = records.pack(sizes), records.pack(*images), records.pack(color), x, out, scratch
+    launcher(_kernel(x.dtype, out.dtype, spacing), tasks, 8 * out.size)(arguments)

@@ -1,0 +1,71 @@
+"""Launching the kernels for order statistics."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from fastnorm.core.layout import Layout, OperandTypes, canonical, ceil_div, operand_types
+from fastnorm.core.records import pack
+from fastnorm.core.slabs import cut_samples
+from fastnorm.core.types import Array, Floats, Ints
+from fastnorm.formulas.radix import Buckets, Tree, TreeSize
+from .kernels.select import SELECT_BATCH, SelectSizes, collect_task, histogram_task, select_task
+from .runtime.compile import compiled, record_type
+from .runtime.threads import Launch, launcher
+from .simd.pointers import INTEGERS, REALS
+from .tiling import Tiling, Work, tile
+
+FEW_CANDIDATES = 2**14
+_SLAB_ELEMENTS = 2**26  # in a launch, whose few tasks cannot be interrupted
+_TREE = Tree(INTEGERS, types.CPointer(types.int32), INTEGERS, record_type(TreeSize))
+_BUCKETS = Buckets(INTEGERS, INTEGERS, REALS)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(
+    shape: Ints, axes: Ints, operands: OperandTypes, task: Any, work: Work, output: Any
+) -> tuple[Launch, Layout, Tiling]:
+    layout = canonical(shape, axes, operands)
+    tiling = tile(layout, operands, work)
+    return tiling.launcher(task, _TREE, output), layout, tiling
+
+
+def _launches(
+    x: Array, mask: Array | None, axes: Ints, tree: Tree, *job: Any
+) -> Iterator[tuple[Launch, Tiling, tuple[Any, ...]]]:
+    """For each slab: its launch, its tiling, and the arguments that come before the outputs."""
+    for part, part_mask in cut_samples(axes, _SLAB_ELEMENTS, x, mask):
+        launch, layout, tiling = _plan(part.shape, axes, operand_types(part, part_mask, None), *job)
+        packed = layout.to_memory_order(tree.roots), tree.children, tree.levels, pack(tree.size)
+        yield launch, tiling, (tiling.geometry, part, part_mask, None, *packed)
+
+
+def histogram(x: Array, mask: Array | None, axes: Ints, tree: Tree) -> Array:
+    copies = tree.empty_histograms(0)
+    job = histogram_task, Work.COUNT, INTEGERS
+    for launch, tiling, arguments in _launches(x, mask, axes, tree, *job):
+        if len(copies) < tiling.shares:
+            copies = np.concatenate([copies, tree.empty_histograms(tiling.shares - len(copies))])
+        launch((*arguments, copies))
+    return copies
+
+
+def collect(x: Array, mask: Array | None, axes: Ints, tree: Tree, buckets: Buckets) -> None:
+    job = collect_task, Work.COUNT if tree.size.depth else Work.COPY, _BUCKETS
+    for launch, _, arguments in _launches(x, mask, axes, tree, *job):
+        launch((*arguments, *buckets))
+
+
+def select(candidates: Floats, wanted: Array) -> Floats:
+    """The values that sorting would put at some positions.
+
+    `wanted` has shape (features, n, 3): the start of a stretch, a position in it, and its end.
+    """
+    kernel = compiled(select_task, record_type(SelectSizes), REALS, INTEGERS, REALS)
+    found, tasks = np.empty(wanted.shape[:2]), ceil_div(len(wanted), SELECT_BATCH)
+    launch = launcher(kernel, tasks, 32 * len(candidates))
+    launch((pack(SelectSizes(*found.shape)), candidates, wanted, found))
+    return found

@@ -1,0 +1,68 @@
+"""Work on moments themselves, which are on the host whichever engine took them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fastnorm.core import layout, records
+from fastnorm.core.types import Array, Floats
+from fastnorm.engines.faults import NO_FAULT
+from fastnorm.formulas.moments import FIELDS
+from fastnorm.formulas.rules import Rule
+from .kernels.map import rule_task
+from .kernels.moments import MergeSizes, merge_task
+from .runtime.compile import compiled, record_type
+from .runtime.threads import Launch, launcher
+from .simd.features import fields_type
+from .tiling import MAX_STRIP
+
+_MOMENTS = fields_type(FIELDS)
+
+
+def _launcher(kernel: Any, features: int, parts: int) -> Launch:
+    """A strip of features to a task."""
+    return launcher(kernel, layout.ceil_div(features, MAX_STRIP), 8 * FIELDS * features * parts)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
+    kernel = compiled(merge_task, record_type(MergeSizes), _MOMENTS, _MOMENTS)
+    return _launcher(kernel, features, parts), records.pack(MergeSizes(features, parts))
+
+
+def merge_moments(first: Floats, others: Floats) -> Floats:
+    """`first`, of shape (FIELDS, features), merged with another such or with a stack of them."""
+    total = first.copy()
+    if others.size:
+        launch, sizes = _plan_merge(total.shape[1], others.size // total.size)
+        launch((sizes, total, np.ascontiguousarray(others)))
+    return total
+
+
+def merge_stack(stack: Floats) -> Floats:
+    return stack[0] if len(stack) == 1 else merge_moments(stack[0], stack[1:])
+
+
+def merge_features(moments: Floats) -> Floats:
+    """The moments of all the features together."""
+    while (half := moments.shape[1] // 2) > 0:
+        pairs = merge_moments(moments[:, :half], moments[:, half : 2 * half])
+        moments = np.concatenate([pairs, moments[:, 2 * half :]], axis=1)
+    return moments
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_rule(
+    rule: Rule, features: int, options: tuple[float, ...]
+) -> tuple[Launch, Array, Array]:
+    arrays = record_type(int), _MOMENTS, fields_type(0), fields_type(2)
+    launch = _launcher(compiled(rule_task, *arrays, rule), features, 1)
+    return launch, records.pack(features), np.array(options, np.float64)
+
+
+def evaluate(rule: Rule, moments: Floats, options: tuple[float, ...] = ()) -> tuple[Floats, bool]:
+    """A rule's two results for each feature, and whether all of them are usable."""
+    launch, sizes, constants = _plan_rule(rule, moments.shape[1], options)
+    results = np.empty((2, moments.shape[1]))
+    return results, launch((sizes, np.ascontiguousarray(moments), constants, results)) == NO_FAULT

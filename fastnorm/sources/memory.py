@@ -1,0 +1,51 @@
+"""Sources in memory: one array or frame, and an iterable of them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from fastnorm.arrays.output import is_chunked
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Data
+from fastnorm.sources.chunk import ChunkFunction
+from fastnorm.sources.source import Reading, Result, Source, Summarize
+from fastnorm.sources.weights import by_label
+
+
+class InMemory(Source):
+    splits_samples = False
+
+    def __init__(self, data: Data, reading: Reading) -> None:
+        self.data, self.reading = data, reading
+        self.chunk = chunk = reading.chunk(data)
+        chunk.weights = None if reading.weights is None else by_label(reading.weights, chunk)
+
+    @staticmethod
+    def accepts(data: Data) -> bool:
+        return True  # or NumPy will say what is wrong with it
+
+    def pieces(self) -> Iterable[Data]:
+        return [self.chunk]
+
+    def fold(self, summarize: Summarize[Result], merge: Any) -> Result | None:
+        return summarize(self.chunk)
+
+    def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:
+        return self.chunk.map(function, target, out)
+
+
+class Stream(Source):
+    def __init__(self, data: Data, reading: Reading) -> None:
+        super().__init__(data, reading)
+        self.repeatable = not isinstance(data, Iterator)
+        if isinstance(data, list | tuple) and len(data) > 1 and reading.axes is not None:
+            shape, *others = {tuple(getattr(each, "shape", ())) for each in data}
+            if len(shape) == 1 and not others:
+                raise ValueError(
+                    f"data is {len(data)} arrays of length {shape[0]}, which could be rows or "
+                    "parts of one series; join rows with np.stack, or pass axis=None for a series"
+                )
+
+    accepts = staticmethod(is_chunked)
+
+    def pieces(self) -> Iterable[Data]:
+        return self.data

@@ -1,0 +1,122 @@
+"""`Summary`: the immutable value inside a `Stats`. One is taken of each chunk, and they merge."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastnorm import engines
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Device, Floats
+from fastnorm.engines.cpu.summaries import merge_moments
+from fastnorm.formulas.moments import Moments, no_moments
+from fastnorm.sources.chunk import Chunk
+from fastnorm.sources.source import Source
+from fastnorm.sources.weights import broadcast_weights
+from fastnorm.statistics import covariance
+from fastnorm.statistics.covariance import Scatter, merged
+
+EXACT_INTEGERS = 2.0**53  # float64 holds them all, up to this
+_FEWEST_STEPS = 2**20  # of float64 across a feature's range, for rounding not to show
+
+
+class Summary(NamedTuple):
+    schema: Schema
+    moments: Floats  # a row for each field of `Moments`, and a column for each feature
+    scatter: Scatter | None = None
+    weighted: bool = False
+    # For features with integers beyond EXACT_INTEGERS, a lower bound on their range; else NaN.
+    integer_ranges: Floats | None = None
+    empty: bool = False  # whether it is of no samples at all, so that later ones may reshape it
+
+    def refuse_rounded_integers(self) -> None:
+        """Raise if rounding to float64 has spoilt a feature's spread, as it does for timestamps."""
+        if self.integer_ranges is None:
+            return
+        m = Moments(*self.moments)
+        with np.errstate(all="ignore"):
+            ranges, step = np.maximum(self.integer_ranges, m.high - m.low), abs(np.spacing(m.high))
+        if (spoilt := (ranges > 0) & (ranges < _FEWEST_STEPS * step)).any():
+            first = int(spoilt.argmax())
+            raise ValueError(
+                f"{self.schema.label(first)} has integers near {m.low[first]:.6g}, too close "
+                f"together for float64, whose steps there are {step[first]:g}; subtract an offset "
+                "such as the minimum first"
+            )
+
+    def in_order(self, names: tuple[str, ...]) -> "Summary":
+        places = {name: i for i, name in enumerate(self.schema.names or ())}
+        if places.keys() != set(names):
+            raise ValueError(f"cannot merge statistics of the columns {names} and {tuple(places)}")
+        order, scatter, ranges = [places[name] for name in names], self.scatter, self.integer_ranges
+        moments, ranges = (
+            self.moments.take(order, axis=1),
+            None if ranges is None else ranges[order],
+        )
+        scatter = scatter and scatter._replace(matrix=scatter.matrix[np.ix_(order, order)])
+        return Summary(self.schema, moments, scatter, self.weighted, ranges)
+
+
+def _integer_ranges(chunk: Chunk, moments: Floats) -> Floats | None:
+    if (wide := chunk.wide_integers()) is False:
+        return None
+    m = Moments(*moments)
+    rounded = np.maximum(-m.low, m.high) >= EXACT_INTEGERS
+    rounded &= wide if np.shape(wide) == rounded.shape else np.any(wide)
+    if not rounded.any():
+        return None
+    # Different integers can all round to one float, and would then pass for a constant.
+    ranges = chunk.integer_ranges() if (rounded & (m.low == m.high)).any() else 0
+    return np.where(rounded, ranges, np.nan)
+
+
+def summary_of(chunk: Chunk, moments: Floats, scatter: Scatter | None = None) -> Summary:
+    weighted = chunk.weights is not None
+    return Summary(chunk.schema, moments, scatter, weighted, _integer_ranges(chunk, moments))
+
+
+def _check_weight(moments: Floats) -> None:
+    if np.isinf(Moments(*moments).weight).any():
+        raise ValueError("the sum of the weights is beyond the range of float64")
+
+
+def summarize(chunk: Chunk, cov: bool = False, device: Device = None) -> Summary:
+    x, weights, scatter = chunk.x, chunk.weights, None
+    engine = engines.choose(x, device)
+    if not x.size:
+        nothing = np.array(no_moments(np.zeros(chunk.schema.features)))
+        return Summary(chunk.schema, nothing, None, weights is not None, empty=True)
+    if weights is not None:
+        weights = broadcast_weights(weights, x, chunk.axes)
+    if cov:
+        moments, scatter = covariance.summarize(chunk, weights, device)
+    else:
+        moments = engine.moments(x, chunk.mask, weights, chunk.axes)
+    if weights is not None:
+        _check_weight(moments)
+    return summary_of(chunk, moments, scatter)
+
+
+def merge_summaries(a: Summary, b: Summary) -> Summary:
+    """Features are matched by name if both have names, and otherwise by position."""
+    if a.empty or b.empty:
+        return b if a.empty else a
+    schema, weighted = a.schema, a.weighted or b.weighted
+    if schema is not b.schema:
+        if schema.names and b.schema.names and schema.names != b.schema.names:
+            b = b.in_order(schema.names)
+        if schema.shape != b.schema.shape:
+            raise ValueError(f"cannot merge statistics of data with shapes {schema} and {b.schema}")
+        schema = schema if schema.names else b.schema
+    scatter = a.scatter and b.scatter and merged(a.moments, a.scatter, b.moments, b.scatter)
+    moments, ranges = merge_moments(b.moments, a.moments), a.integer_ranges
+    if weighted:
+        _check_weight(moments)
+    if b.integer_ranges is not None:
+        ranges = b.integer_ranges if ranges is None else np.fmax(ranges, b.integer_ranges)
+    return Summary(schema, moments, scatter, weighted, ranges)
+
+
+def summarize_source(source: Source, cov: bool = False, device: Device = None) -> Summary | None:
+    """None if it has not even an empty chunk."""
+    return source.fold(functools.partial(summarize, cov=cov, device=device), merge_summaries)

@@ -1,0 +1,200 @@
+"""What is particular to the CUDA engines: streaming, streams, uploads and real block sizes."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastnorm as fn
+from tests import awkward, reference
+from tests.backends import HostMemoryAsDevice
+from tests.reference import assert_summary, assert_transformed
+
+ON_CUDA = [
+    pytest.param("simulator", marks=pytest.mark.simulated),
+    pytest.param("cupy", marks=pytest.mark.gpu),
+]
+X = awkward.values((12, 8))
+
+
+@pytest.fixture
+def gpu():
+    from fastnorm.engines.cuda.runtime import gpu
+
+    return gpu
+
+
+@pytest.fixture
+def calls(gpu, monkeypatch):
+    """A log of (what, stream) for each launch, copy and wait."""
+    log = []
+
+    def record(owner, name, position):
+        original = getattr(owner, name)
+
+        def logged(*arguments):
+            log.append((name, arguments[position]))
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, logged)
+
+    record(gpu.Kernel, "launch", 2)
+    for name in "synchronize", "copy_to_device", "copy_to_host":
+        record(gpu, name, -1)
+    return log
+
+
+@pytest.mark.parametrize("backend", ON_CUDA, indirect=True)
+class TestStreamed:
+    @pytest.fixture(autouse=True)
+    def small_slabs(self, backend, monkeypatch):
+        from fastnorm.engines.cuda import streamed
+
+        streamed._pipeline.cache_clear()
+        monkeypatch.setattr(streamed, "SLAB_BYTES", 256)
+        yield
+        streamed._pipeline.cache_clear()
+
+    @pytest.mark.parametrize(
+        "case",
+        [
+            awkward.Case((70, 3), 0, ">f4", "unaligned", 0.1),
+            awkward.Case((3, 70), 0, "u1"),
+            awkward.Case((40, 5), 0, "f8", "F"),
+            awkward.Case((4, 3, 20), (0, 2), "f2", "reversed"),
+            awkward.Case((9, 20), None, "f4", "sliced"),
+        ],
+        ids=str,
+    )
+    def test_matches_the_reference(self, case):
+        x = case.array()
+        s = fn.stats(x, case.axis, device="cuda")
+        assert_summary(s, reference.summary(x, case.axis))
+        result = fn.fit.standard(s)(x, device="cuda")
+        assert_transformed(result, reference.standardize(x, case.axis))
+
+    def test_masks_weights_and_in_place(self):
+        x, weights = np.ma.array(X.copy(), mask=X > 43), np.arange(12.0)
+        s = fn.stats(x, weights=weights, device="cuda")
+        assert_summary(s, reference.summary(x, 0, weights[:, None]))
+        expected = reference.standardize(x)
+        assert fn.fit.standard(x)(x, out=x, device="cuda") is x
+        assert_transformed(x, expected)
+        assert_array_equal(x.data[x.mask], X[x.mask])
+
+    def test_overflow_names_the_entry(self):
+        x = np.zeros((99, 3), "f2")
+        x[90, 1] = 1000
+        with pytest.raises(ValueError, match=r"1000 at index \(90, 1\), in feature 1"):
+            fn.fit.standard([[0, 0, 0], [1, 1e-3, 1]])(x, out=x, device="cuda")
+        assert (x == -1).sum() == x.size - 1
+
+    def test_covariance_and_whitening(self, monkeypatch):
+        from fastnorm.engines.cuda import products
+
+        monkeypatch.setattr(products, "BLOCK_ELEMENTS", 12)
+        x, weights = X.reshape(-1, 3), np.arange(32) % 3
+        s = fn.stats(x, weights=weights, cov=True, device="cuda")
+        np.testing.assert_allclose(s.cov(), reference.covariance(x, 0, weights), atol=1e-12)
+        t = fn.fit.whiten(s, method="pca", n_components=2)
+        assert_transformed(t(x, device="cuda"), t(x, dtype="f8"))
+
+    def test_slabs_use_streams_of_their_own(self, calls):
+        fn.stats(np.tile(X, (3, 1)), device="cuda")
+        streams = {stream for _, stream in calls}
+        assert len(streams) == 3
+        assert 0 not in streams
+
+
+@pytest.mark.parametrize("backend", ON_CUDA, indirect=True)
+class TestResident:
+    def test_applying_uploads_once_and_never_waits_again(self, backend, calls):
+        t, x = fn.fit.standard(X), backend.put(X)
+        t(x)
+        assert [name for name, _ in calls] == ["copy_to_device", "synchronize", "launch"]
+        calls.clear()
+        t(backend.put(X[:4]))
+        t(x, out=x)
+        assert [name for name, _ in calls] == ["launch", "launch"]
+
+    def test_rows_are_fitted_and_applied_in_one_launch(self, backend, calls):
+        fn.standardize(backend.put(X), axis=1)
+        assert [name for name, _ in calls].count("launch") == 1
+
+    def test_overflow_in_one_call_is_an_error(self, backend):
+        with pytest.raises(ValueError, match=r"index \(1,\).*too large for float16"):
+            fn.rescale(backend.put(np.arange(2, dtype="f2")), to=(0, 1e6))
+
+    def test_host_and_device_do_not_mix(self, backend):
+        t, x = fn.fit.standard(X), backend.put(X)
+        with pytest.raises(ValueError, match="both be on the host, or both on the GPU"):
+            t(x, out=X.copy())
+        with pytest.raises(ValueError, match="data is on a GPU; copy it"):
+            t(x, device="cpu")
+        with pytest.raises(ValueError, match="weights is on a GPU"):
+            fn.stats(X, weights=backend.put(np.ones(12)))
+
+
+@pytest.mark.simulated
+class TestInterface:
+    def test_work_stays_on_the_owners_stream(self, calls):
+        x = HostMemoryAsDevice(X, stream=7)
+        result = fn.fit.standard(x)(x)
+        assert {stream for _, stream in calls} == {7}
+        assert result.__cuda_array_interface__["stream"] == 7
+
+    def test_an_out_on_another_stream_is_ordered_both_ways(self, calls):
+        t, x = fn.fit.standard(X), HostMemoryAsDevice(X, stream=7)
+        t(x)
+        calls.clear()
+        t(x, out=HostMemoryAsDevice(X.copy(), stream=9))
+        assert calls == [("synchronize", 9), ("launch", 7), ("synchronize", 7)]
+
+    @pytest.mark.parametrize("start", range(4))
+    def test_any_alignment(self, start):
+        x = X.ravel()[start : start + 90].reshape(30, 3)
+        assert_summary(fn.stats(HostMemoryAsDevice(x)), reference.summary(x))
+
+    def test_unsafe_memory_is_refused(self):
+        t, x = fn.fit.standard(X), X.copy()
+        with pytest.raises(ValueError, match="out overlaps x"):
+            t(HostMemoryAsDevice(x[1:]), out=HostMemoryAsDevice(x[:-1]))
+        with pytest.raises(ValueError, match="out is read-only"):
+            t(HostMemoryAsDevice(X), out=HostMemoryAsDevice(np.broadcast_to(x, x.shape)))
+        with pytest.raises(ValueError, match="must be aligned"):
+            t(HostMemoryAsDevice(awkward.LAYOUTS["unaligned"](X)))
+
+    @pytest.mark.parametrize(("shape", "axis"), [((1203, 3), 0), ((2, 2100), 1), ((70, 40), 0)])
+    def test_bigger_blocks_and_long_runs(self, gpu, monkeypatch, shape, axis):
+        from fastnorm.engines.cuda.kernels import moments
+
+        for module in gpu, moments:
+            monkeypatch.setattr(module, "THREADS", 32)
+            monkeypatch.setattr(module, "WARP", 8)
+        x = awkward.values(shape, missing=0.1)
+        assert_summary(fn.stats(HostMemoryAsDevice(x), axis), reference.summary(x, axis))
+
+
+@pytest.mark.gpu
+class TestOnAGpu:
+    def test_numba_arrays(self, gpu):
+        x = gpu.cuda.to_device(X, stream=gpu.cuda.stream())
+        assert_transformed(fn.standardize(x).copy_to_host(), reference.standardize(X))
+
+    def test_a_busy_side_stream_orders_the_work_and_the_host_runs_ahead(self):
+        torch = pytest.importorskip("torch")
+        t, stream = fn.fit.standard(X), torch.cuda.Stream()
+        with torch.cuda.stream(stream):
+            source = torch.from_numpy(X).cuda()
+            x = t(source)
+            torch.cuda._sleep(10**9)
+            x.copy_(source)
+            result = t(x, out=x)
+            assert not stream.query()
+            assert_transformed(result.cpu().numpy(), reference.standardize(X))
+
+    def test_streaming_at_full_size(self):
+        x = awkward.values((3_000_001, 12))
+        s = fn.stats(x, device="cuda")
+        np.testing.assert_allclose(s.var(), fn.stats(x).var(), rtol=1e-12)
+        t = fn.fit.standard(s)
+        assert_array_equal(t(x, device="cuda"), t(x))

@@ -1,0 +1,262 @@
+"""Files as sources and destinations, and the command line."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastnorm as fn
+from fastnorm.sources.formats import arrays, tables
+from tests import awkward, reference
+
+h5py, zarr, pandas, Image = map(pytest.importorskip, ["h5py", "zarr", "pandas", "PIL.Image"])
+X = awkward.values((200, 3, 4), missing=0.05)
+CSV = 'id,a,note,b\nx01,1,"=1+1, ""said"" she",10\nx02,3,,NA\nx03,8,plain,40\n'
+posix = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, limits and /proc")
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch, tmp_path):
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 1500)
+    monkeypatch.setattr(tables, "BATCH_CELLS", 1)
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, x):
+    if isinstance(x, str):
+        with open(name, "w", encoding="utf-8", newline="") as file:
+            file.write(x)
+    elif name.endswith(".npy"):
+        np.save(name, np.asfortranarray(x) if name.startswith("f") else x)
+    elif name.endswith(".h5"):
+        with h5py.File(name, "w") as file:
+            file.create_dataset("g/x", data=x, chunks=(7, *x.shape[1:]), compression="gzip")
+    else:
+        zarr.create_array(name, data=x, chunks=(16, *[2] * (x.ndim - 1)))
+    return name
+
+
+def read(name):
+    with arrays.reading(fn.source(name).items[0], None) as grid:
+        return np.array(grid[(slice(0, None),) * len(grid.shape)])
+
+
+ARRAYS = ["c.npy", "f.npy", "x.h5", "x.zarr"]
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+@pytest.mark.parametrize("axis", [0, (0, 2), 1, None])
+def test_arrays(name, axis):
+    reference.assert_summary(fn.stats(write(name, X), axis), reference.summary(X, axis))
+    assert_array_equal(fn.quantiles(name, [0.3], axis), fn.quantiles(X, [0.3], axis))
+    t = fn.fit.standard(name, axis)
+    t.apply(name, f"out{name}")
+    assert_array_equal(read(f"out{name}"), t(X))
+
+
+def test_globs_lists_open_arrays_and_weights():
+    write("a.npy", X[:70]), write("b.npy", X[70:]), write("x.h5", X)
+    weights = np.arange(200) % 3
+    with h5py.File("x.h5") as file:
+        for data in "?.npy", ["a.npy", "b.npy"], file["g/x"], zarr.open(write("x.zarr", X)):
+            s = fn.stats(data, weights=weights)
+            reference.assert_summary(s, reference.summary(X, 0, weights[:, None, None]))
+    reference.assert_summary(fn.stats("a.npy").update("b.npy"), reference.summary(X))
+
+
+def test_whitening_several_files_into_one_and_back():
+    x = awkward.values((200, 3, 4), "f8")
+    paths = write("a.npy", x[:70]), write("b.h5", x[70:])
+    t = fn.fit.whiten(paths, method="pca")
+    t.apply(paths, "z.zarr")
+    assert_allclose(read("z.zarr"), fn.whiten(x, method="pca"), atol=1e-10)
+    t.apply("z.zarr", "back.npy", inverse=True)
+    assert_allclose(read("back.npy"), x)
+
+
+@pytest.mark.parametrize(
+    "where",
+    [pytest.param("sim", marks=pytest.mark.simulated), pytest.param("gpu", marks=pytest.mark.gpu)],
+)
+def test_through_a_gpu(where):
+    t = fn.fit.standard(fn.stats(write("x.npy", X[:40]), device="cuda"))
+    t.apply("x.npy", "y.npy", device="cuda")
+    reference.assert_transformed(read("y.npy"), reference.standardize(X[:40]))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+def test_tables_match_by_name_and_pass_the_rest_through(suffix):
+    fn.fit.minmax(write("train.csv", CSV)).save("t.npz")
+    t = fn.load("t.npz")
+    assert t.names == ("a", "b")
+    t.apply(write("test.csv", 'b,note,extra,a\n25,"=1, ""x""",1.50,8\n,007,2,1\n'), f"out{suffix}")
+    text = {"dtype": {"note": str, "extra": str}, "sep": "\t" if suffix == ".tsv" else ","}
+    out = (
+        pandas.read_parquet("out.parquet")
+        if suffix == ".parquet"
+        else pandas.read_csv(f"out{suffix}", **text)
+    )
+    assert list(out) == ["b", "note", "extra", "a"]
+    assert_array_equal(out[["a", "b"]], [[1, 0.5], [0, np.nan]])
+    assert out[["note", "extra"]].to_numpy().tolist() == [['=1, "x"', "1.50"], ["007", "2"]]
+    assert_array_equal(fn.stats(f"out{suffix}", columns=["a"]).mean(), [0.5])
+    assert t.select("b").inverse(0.5) == 25
+
+
+def test_statistics_merge_by_name():
+    a, b = write("a.csv", "u,v\n1,10\n2,30\n"), write("b.csv", "v,u\n50,6\n")
+    for s in fn.stats([a, b], cov=True), fn.stats(a, cov=True) + fn.stats(b, cov=True):
+        assert s.names == ("u", "v")
+        assert_allclose(s.cov(1), np.cov([[1, 2, 6], [10, 30, 50]]))
+
+
+def test_components_of_a_table_and_back():
+    t = fn.fit.whiten(write("a.csv", "u,k,v\n1,p,10\n2,q,30\n6,r,35\n"), method="pca")
+    t.apply("a.csv", "z.parquet")
+    assert list(pandas.read_parquet("z.parquet")) == ["k", "component_1", "component_2"]
+    t.apply("z.parquet", "back.csv", inverse=True)
+    assert_allclose(pandas.read_csv("back.csv")[["u", "v"]], [[1, 10], [2, 30], [6, 35]])
+
+
+def test_late_decimals_and_a_late_stray_cell():
+    body = "a,b\n" + "1,2\n" * 30_000
+    assert fn.stats(write("x.csv", body + "0.5,2\n")).min()[0] == 0.5
+    with pytest.raises(
+        ValueError, match=r"x.csv: column 'b' has 'oops' in data row 30001.*missing="
+    ):
+        fn.stats(write("x.csv", body + "1,oops\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options"),
+    [
+        ("a;b\n1,5;2\n2,5;4\n", "'1,5' in data row 1.*decimal=','", {"decimal": ","}),
+        ("Sales,\na,b\n1.5,2\n2.5,4\n", "'a' in data row 1.*skip=", {"skip": 1}),
+        ("a,b\n1.5,2\n?,3\n2.5,4\n", r"'\?' in data row 2", {"missing": ["?"]}),
+        ("1.5,2\n2.5,4\n", "pass header=True or header=False", {"header": False}),
+        ("\ufeffa,b\r\n 1.5 ,2\r\n+2.5,4\r\n\r\n", None, {}),
+        ("a,b,\n1.5,2,\n2.5,4,\n", None, {}),
+        ("Sales\n\na\tb\n1.5\t2\n2.5\t4\n", None, {}),
+    ],
+)
+def test_csv_as_people_save_it(text, message, options):
+    write("x[1].csv", text)
+    if message:
+        with pytest.raises(ValueError, match=message):
+            fn.stats("x[1].csv")
+    assert_array_equal(fn.stats(fn.source("x[1].csv", **options)).mean(), [2, 3])
+
+
+def test_errors_name_the_file_or_the_feature():
+    t = fn.fit.log(write("x.csv", CSV))
+    with h5py.File(write("x.h5", X), "a") as file:
+        file["other"] = [1.0, 3.0]
+    assert fn.stats(fn.source("x.h5", dataset="other")).mean() == 2
+    for call, message in [
+        (lambda: fn.stats("x.h5"), r"2 datasets; pass dataset= as one of \['g/x', 'other'\]"),
+        (lambda: fn.stats("none*.npy"), "no file is named or matches"),
+        (lambda: fn.stats(write("x.txt", CSV)), "must end in one of"),
+        (lambda: fn.stats(write("y.csv", "k,a\np,1\nq,2\nTotal,3\n")), "'Total', is the total"),
+        (lambda: fn.stats(X, columns=["a"]), "columns is for tables"),
+        (lambda: fn.stats(fn.source(write("y.csv", "a;b\n1.234;1\n"), decimal=",")), "'1.234'"),
+        (lambda: t.apply(write("y.csv", "a\n1\n"), "z.csv"), "y.csv: it has no columns named 'b'"),
+        (
+            lambda: t.apply(write("y.csv", "a,b\n1,-2\n"), "z.csv"),
+            "in feature 'b', must be positive",
+        ),
+        (lambda: fn.fit.log("y.csv"), "feature 'b' has the value -2"),
+        (lambda: t.apply("x.csv", "z.npy"), "destination must end in one of .csv"),
+        (lambda: t.apply("x.csv", "x.csv", overwrite=True), "is also the source"),
+        (lambda: t.apply("x.csv", "y.csv"), "exists; pass overwrite=True"),
+    ]:
+        with pytest.raises((ValueError, OSError), match=message):
+            call()
+    assert not [name for name in os.listdir() if name.startswith((".", "z"))]
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_damage_is_named_and_the_earlier_output_survives(name):
+    t = fn.fit.standard(write(name, X))
+    t.apply(name, f"out{name}")
+    t.apply(name, f"out{name}", overwrite=True)
+    victim = f"{name}/c/9/0/0" if name.endswith("zarr") else name
+    os.truncate(victim, os.path.getsize(victim) // 2)
+    with pytest.raises(ValueError, match=f"cannot read {name}"):
+        t.apply(name, f"out{name}", overwrite=True)
+    assert_array_equal(read(f"out{name}"), t(X))
+    assert sorted(os.listdir()) == sorted([name, f"out{name}"])
+
+
+@pytest.fixture
+def long_job():
+    """The command for a slow `apply` over an earlier output. The input is a sparse file."""
+    np.lib.format.open_memmap("big.npy", "w+", np.float32, (2**26, 8))
+    fn.fit.standard(np.eye(8, dtype="f4")).save("t.npz")
+    np.save("out.npy", [1.0])
+    yield [sys.executable, "-m", "fastnorm", "apply", "t.npz", "big.npy", "out.npy", "--overwrite"]
+    assert np.load("out.npy") == 1
+
+
+@posix
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_loses_nothing(long_job, tmp_path, how):
+    default = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    with subprocess.Popen(long_job, preexec_fn=default) as process:
+        while process.poll() is None and not list(tmp_path.glob(".*.partial/*")):
+            time.sleep(0.002)
+        process.send_signal(how)
+    assert process.returncode == (130 if how == signal.SIGINT else -how)
+    assert how == signal.SIGKILL or not list(tmp_path.glob(".*"))
+
+
+@posix
+def test_running_out_of_room_loses_nothing(long_job, tmp_path):
+    import resource
+
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**24, 2**24))  # noqa: E731
+    done = subprocess.run(long_job, preexec_fn=limit, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "fastnorm: [Errno 27] File too large\n")
+    assert not list(tmp_path.glob(".*"))
+
+
+@posix
+@pytest.mark.parametrize("fortran", [False, True])
+def test_memory_stays_bounded(python, tmp_path, fortran):
+    np.lib.format.open_memmap("big.npy", "w+", np.float32, (2**23, 32), fortran)
+    script = f"""
+        import re, fastnorm as fn
+        assert fn.stats({str(tmp_path / "big.npy")!r}).count()[0] == 2**23
+        print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+    """
+    assert int(python(script)) < 512 * 1024
+
+
+def test_a_folder_of_images(tmp_path):
+    (tmp_path / "cats").mkdir()
+    images = [awkward.values((9 + i, 12, 3), "u1", i) for i in range(9)]
+    images[3][..., 1:] = images[3][..., :1]
+    for i, x in enumerate(images):
+        Image.fromarray(x[..., 0] if i == 3 else x).save(f"cats/{i}.png")
+    write("cats/._0.png", "not an image"), write("cats/labels.txt", "cat")
+    assert_allclose(fn.image.stats(tmp_path).std(), fn.image.stats(images).std())
+    recipe = fn.image.preset("inception", train=True, size=5)
+    recipe.apply(tmp_path, "out.npy", rng=1)
+    for result in recipe(tmp_path, rng=1), np.load("out.npy"):
+        assert_array_equal(result, recipe(images, rng=1))
+    os.truncate("cats/5.png", 80)
+    with pytest.raises(ValueError, match=r"cannot read .*5\.png"):
+        fn.image.stats(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "rows", [b"1,2\r\n3,4\n5,6\r\n", b"1,2\n  \n3,4\n \n", b"1,2\n3,4,5\n6,7\n"]
+)
+def test_uneven_lines_are_named_as_the_cause(tmp_path, rows):
+    (tmp_path / "x.csv").write_bytes(b"a,b\n" + rows)
+    with pytest.raises(ValueError, match=r"too many or too few.*only spaces.*mixed line endings"):
+        fn.stats(tmp_path / "x.csv")
