@@ -42,6 +42,8 @@ class Layout(NamedTuple):
         return self._reorder(values, sorted(self.kept_order), list(self.kept_order))
 
     def to_c_order(self, values: NDArray[Any]) -> NDArray[Any]:
+        if len(self.kept_order) < 2:
+            return values
         return self._reorder(values, list(self.kept_order), sorted(self.kept_order))
 
     def _reorder(self, values: NDArray[Any], old: list[int], new: list[int]) -> NDArray[Any]:

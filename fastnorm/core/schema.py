@@ -53,9 +53,8 @@ class Schema(NamedTuple):
         if len(sizes) < own.count(None):
             own.remove(None)
         own[:0] = [None] * (len(sizes) - own.count(None))
-        remaining = iter(sizes)
-        result = tuple(next(remaining) if size is None else size for size in own)
-        return result, tuple(axis for axis, size in enumerate(own) if size is None)
+        reduced = tuple([axis for axis, size in enumerate(own) if size is None])
+        return tuple([sizes.pop(0) if size is None else size for size in own]), reduced
 
     def label(self, feature: int) -> str:
         """How a message names a feature, given its number in C order."""

@@ -1,5 +1,6 @@
 """Cutting an array into *slabs*, which are rectangular parts, and laying out new arrays."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -69,5 +70,6 @@ def matrix_strides(shape: Ints, reduced: Ints, itemsize: int) -> Ints:
     return dense_strides(shape, itemsize, ranking)
 
 
+@functools.lru_cache(maxsize=256)
 def matrix_shape(shape: Ints, reduced: Ints) -> tuple[int, int]:
     return math.prod(shape[axis] for axis in reduced), math.prod(kept_items(shape, reduced))

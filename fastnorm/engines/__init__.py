@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.device import DeviceArray
 from fastnorm.arrays.sparse import SparseMatrix
@@ -38,11 +40,11 @@ def describe_gpu() -> str:
 
 
 def choose(x: Array, device: Device = None) -> Engine:
-    if isinstance(x, SparseMatrix) and device in (None, "cpu"):
-        return _SPARSE
-    if isinstance(x, SparseMatrix) and device == "cuda":
-        raise ValueError("device is 'cuda', but sparse matrices are processed on the CPU only")
-    return choose_dense(x, device)
+    if not isinstance(x, SparseMatrix):
+        return cpu if type(x) is np.ndarray and device is None else choose_dense(x, device)
+    if device not in (None, "cpu"):
+        raise ValueError(f"device is {device!r}, but sparse matrices are processed on the CPU only")
+    return _SPARSE
 
 
 def choose_dense(x: Array, device: Device = None) -> DenseEngine:

@@ -5,10 +5,12 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from fastnorm.arrays import containers, sparse
+from fastnorm.arrays import sparse
 from fastnorm.arrays.columns import ColumnMatrix
+from fastnorm.arrays.containers import is_instance
 from fastnorm.arrays.frames import Frame, PandasFrame, frame_of, is_series
 from fastnorm.arrays.output import check_out, float_dtype, prepare_output, unwrap
+from fastnorm.arrays.sparse import is_sparse
 from fastnorm.core.dtypes import is_wide_integer, result_dtype
 from fastnorm.core.schema import Schema, result_names
 from fastnorm.core.types import Array, Data, Ints, Names
@@ -173,16 +175,15 @@ class _SparseChunk(Chunk):
 
 def as_chunk(data: Data, argument: str, wanted: Names = None) -> Chunk:
     """`wanted` picks a frame's columns, which by default are its numeric ones."""
-    if type(data) is not np.ndarray:
-        if isinstance(data, Chunk):
-            return data
-        if frame := frame_of(data):
-            return FrameChunk(frame, frame.find(wanted))
-        if is_series(data):
-            labelled = wanted and containers.is_instance(data, "pandas", "Series")
-            if labelled and not set(wanted or ()).isdisjoint(map(str, data.index)):
-                return _RowChunk(data, wanted)
-            return _SeriesChunk(data)
-        if sparse.is_sparse(data):
-            return _SparseChunk(data, argument)
-    return Chunk(data, *unwrap(data, argument))
+    if type(data) is np.ndarray and data.dtype.char in "?bBhHiIlLefd":  # the usual case, quickly
+        return Chunk(data, data)
+    if isinstance(data, Chunk):
+        return data
+    if frame := frame_of(data):
+        return FrameChunk(frame, frame.find(wanted))
+    if is_series(data):
+        labelled = wanted and is_instance(data, "pandas", "Series")
+        if labelled and not set(wanted or ()).isdisjoint(map(str, data.index)):
+            return _RowChunk(data, wanted)
+        return _SeriesChunk(data)
+    return _SparseChunk(data, argument) if is_sparse(data) else Chunk(data, *unwrap(data, argument))

@@ -65,7 +65,7 @@ def with_weights(chunks: Iterator[Chunk], weights: Data) -> Iterator[Chunk]:
     for chunk, own in pairs:
         if chunk is _END or own is _END:
             raise ValueError("weights and data have different numbers of chunks")
-        chunk.weights = by_label(own, chunk)
+        chunk.weights = None if own is None else by_label(own, chunk)
         yield chunk
 
 

@@ -69,7 +69,7 @@ class Stats:
 
     def _add(self, new: Summary | None) -> Self:
         # A lock for each process, since a fork can copy one while another thread holds it.
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
+        with self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.Lock()):
             if new:
                 self._summary = merge_summaries(self._summary, new) if self._summary else new
         return self

@@ -1,6 +1,5 @@
 """`Summary`: the immutable value inside a `Stats`. One is taken of each chunk, and they merge."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -119,4 +118,4 @@ def merge_summaries(a: Summary, b: Summary) -> Summary:
 
 def summarize_source(source: Source, cov: bool = False, device: Device = None) -> Summary | None:
     """None if it has not even an empty chunk."""
-    return source.fold(functools.partial(summarize, cov=cov, device=device), merge_summaries)
+    return source.fold(lambda chunk: summarize(chunk, cov, device), merge_summaries)

@@ -1,37 +1,31 @@
 """Launching the recipe kernel."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 
 from fastnorm.core import layout, records
-from fastnorm.core.types import Array, DType
+from fastnorm.core.records import zeros
+from fastnorm.core.types import Array
 from fastnorm.formulas.pixels import ColorPlan, ImagePlan
 from .kernels.resample import Sizes, resample_task
-from .runtime.compile import compiled, record_type
+from .runtime.compile import compiled
 from .runtime.threads import launcher
 from .simd.features import aligned, fields_type
-from .simd.memory import MatrixType, Spacing
+from .simd.memory import Spacing, matrix_type
 from .simd.vector import LANES
 
 _MIN_TASK_PIXELS, _MAX_TASK_PIXELS = 2**13, 2**22
-_PLANS = types.CPointer(record_type(ImagePlan))
+_PLANS = types.CPointer(numba.typeof(zeros(ImagePlan)))
 
 
 def readable_images(batch: Array) -> Array:
     """The kernel needs each row's values side by side."""
     dense = batch.strides[-2:] == (3 * batch.itemsize, batch.itemsize)
     return batch if dense else batch.copy()
-
-
-@functools.cache
-def _kernel(source: DType, target: DType, spacing: Spacing) -> Any:
-    matrices = MatrixType(source, Spacing.DENSE), MatrixType(target, spacing), fields_type(0)
-    return compiled(resample_task, record_type(Sizes), _PLANS, record_type(ColorPlan), *matrices)
 
 
 def resample(images: Sequence[ImagePlan], color: ColorPlan, x: Array, out: Array) -> None:
@@ -49,4 +43,6 @@ def resample(images: Sequence[ImagePlan], color: ColorPlan, x: Array, out: Array
     tasks = layout.ceil_div(rows, share)
     scratch = aligned(np.empty, tasks * task_room)
     arguments = records.pack(sizes), records.pack(*images), records.pack(color), x, out, scratch
-    launcher(_kernel(x.dtype, out.dtype, spacing), tasks, 8 * out.size)(arguments)
+    matrices = matrix_type(x.dtype, Spacing.DENSE), matrix_type(out.dtype, spacing), fields_type(0)
+    kernel = compiled(resample_task, Sizes, _PLANS, ColorPlan, *matrices)
+    launcher(kernel, tasks, 8 * out.size)(arguments)

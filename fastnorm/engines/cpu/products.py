@@ -5,7 +5,6 @@ as the data.
 """
 
 import contextlib
-import functools
 
 import numba
 import numpy as np
@@ -20,17 +19,16 @@ from fastnorm.engines.jobs import CurveMap, Product, centering
 from fastnorm.formulas.moments import Moments, value_near_mean
 from . import strided, tiling
 from .kernels import matmul
-from .runtime.compile import compiled, record_type
+from .runtime.compile import compiled
 from .runtime.threads import launcher, on_one_thread
 from .simd.features import aligned, fields_type
-from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing
+from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing, matrix_type
 
 _TWO_ROWS = fields_type(2)
 _EXACT_IN_FLOAT32 = 2**24
 # Of many results, the worst errs by up to twenty times as much: 1e-5.
 _TYPICAL_FLOAT32_ERROR = 5e-7
 _PROBES = 64
-_matrix_type = functools.cache(MatrixType)
 
 
 def _flattened(x: Array, axes: Ints) -> Array | None:
@@ -70,7 +68,7 @@ def _rows_of(matrix: Array) -> matmul.Rows:
 
 def _type_of(matrix: Array) -> MatrixType:
     dense = matrix.strides[1] == matrix.itemsize
-    return _matrix_type(matrix.dtype, Spacing.DENSE if dense else Spacing.STRIDED)
+    return matrix_type(matrix.dtype, Spacing.DENSE if dense else Spacing.STRIDED)
 
 
 def _shares(samples: int, work_each: int, most: int) -> tuple[int, int]:
@@ -92,8 +90,8 @@ def _fused_gram(x: Array, weights: Array | None, mean: Floats) -> Floats:
     parts = min(ceil_div(numba.config.NUMBA_NUM_THREADS, shares), ceil_div(width, 128))
     kind, weight_step = NO_WEIGHTS, 0
     if weights is not None:
-        kind, weight_step = _matrix_type(weights.dtype, Spacing.REPEATED), weights.strides[0]
-    arrays = record_type(matmul.GramSizes), _type_of(x), kind, *[fields_type(0)] * 3
+        kind, weight_step = matrix_type(weights.dtype, Spacing.REPEATED), weights.strides[0]
+    arrays = matmul.GramSizes, _type_of(x), kind, *[fields_type(0)] * 3
     sizes = pack(matmul.GramSizes(samples, share, parts, _rows_of(x), weight_step))
     strips = aligned(np.empty, shares * parts, side, matmul.STRIP_ROWS)
     sums = aligned(np.zeros, shares, side, side)
@@ -153,7 +151,7 @@ def _fused_product(product: Product, x: Array, out: Array) -> int:
     work = depth * matmul.padded(width)
     tasks, share = _shares(samples, work, max(tiling.TASKS, samples * work >> 30))
     matrices = (_type_of(x), NO_MASK, _type_of(out)), _TWO_ROWS, fields_type(0), _TWO_ROWS
-    kernel = compiled(matmul.product_task, record_type(matmul.ProductSizes), *matrices)
+    kernel = compiled(matmul.product_task, matmul.ProductSizes, *matrices)
     sizes = pack(matmul.ProductSizes(samples, share, _rows_of(x), _rows_of(out)))
     parameters = product.before.parameters, product.prepared["packed"], product.finish.parameters
     return launcher(kernel, tasks, out.size * depth)((sizes, x, None, out, *parameters))

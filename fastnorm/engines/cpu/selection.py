@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from fastnorm.core.layout import Layout, OperandTypes, canonical, ceil_div, operand_types
 from fastnorm.core.records import pack
@@ -13,14 +12,14 @@ from fastnorm.core.slabs import cut_samples
 from fastnorm.core.types import Array, Floats, Ints
 from fastnorm.formulas.radix import Buckets, Tree, TreeSize
 from .kernels.select import SELECT_BATCH, SelectSizes, collect_task, histogram_task, select_task
-from .runtime.compile import compiled, record_type
+from .runtime.compile import compiled
 from .runtime.threads import Launch, launcher
 from .simd.pointers import INTEGERS, REALS
 from .tiling import Tiling, Work, tile
 
 FEW_CANDIDATES = 2**14
 _SLAB_ELEMENTS = 2**26  # in a launch, whose few tasks cannot be interrupted
-_TREE = Tree(INTEGERS, types.CPointer(types.int32), INTEGERS, record_type(TreeSize))
+_TREE = Tree._make([INTEGERS, np.dtype(np.int32), INTEGERS, TreeSize])
 _BUCKETS = Buckets(INTEGERS, INTEGERS, REALS)
 
 
@@ -64,7 +63,7 @@ def select(candidates: Floats, wanted: Array) -> Floats:
 
     `wanted` has shape (features, n, 3): the start of a stretch, a position in it, and its end.
     """
-    kernel = compiled(select_task, record_type(SelectSizes), REALS, INTEGERS, REALS)
+    kernel = compiled(select_task, SelectSizes, REALS, INTEGERS, REALS)
     found, tasks = np.empty(wanted.shape[:2]), ceil_div(len(wanted), SELECT_BATCH)
     launch = launcher(kernel, tasks, 32 * len(candidates))
     launch((pack(SelectSizes(*found.shape)), candidates, wanted, found))

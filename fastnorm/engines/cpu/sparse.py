@@ -1,15 +1,15 @@
 """The engine for sparse matrices: kernels see the stored values, and zeros are counted in here."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numba
 import numpy as np
 
 from fastnorm.arrays.sparse import SparseMatrix
-from fastnorm.core import records, slabs
+from fastnorm.core import slabs
+from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.records import pack
 from fastnorm.core.types import Array, Floats, Ints
 from fastnorm.engines.faults import NO_FAULT, FaultError
 from fastnorm.engines.jobs import CurveMap, FitAndMap
@@ -28,11 +28,11 @@ from fastnorm.formulas.rules import Limits
 from . import summaries, tiling
 from .kernels import sparse as kernels
 from .kernels.map import CurveCall
-from .runtime.compile import compiled, record_type
+from .runtime.compile import compiled
 from .runtime.threads import launcher
 from .selection import select
 from .simd.features import fields_type
-from .simd.memory import NO_MASK, MatrixType, Spacing
+from .simd.memory import NO_MASK, Spacing, matrix_type
 
 _TASK_VALUES = 2**14
 _MAX_MARKS = 2**20
@@ -48,45 +48,19 @@ def _cuts(x: SparseMatrix, most: int = tiling.TASKS) -> Array:
     return np.array([0, *x.starts.searchsorted(shares), x.lines])
 
 
-class _Typed(NamedTuple):
-    array: Any
-    kind: Any
-
-
-@functools.cache
-def _pointer(dtype: np.dtype[Any]) -> Any:
-    return numba.types.CPointer(numba.uint8 if dtype.kind == "b" else numba.from_dtype(dtype))
-
-
-def _parameter_for(argument: Any, arrays: list[Any]) -> Any:
-    """The argument's parameter for `compiled`. Its arrays are appended to `arrays`."""
-    if isinstance(argument, np.ndarray):
-        argument = _Typed(argument, _pointer(argument.dtype))
-    elif isinstance(argument, int | Limits | kernels.MapSizes):
-        argument = _Typed(records.pack(argument), record_type(type(argument)))  # type: ignore[arg-type]
-    elif argument is None:
-        argument = _Typed(None, numba.types.none)
-    if isinstance(argument, _Typed):
-        arrays.append(argument.array)
-        return argument.kind
-    if callable(argument):
-        return argument
-    return tuple.__new__(type(argument), [_parameter_for(each, arrays) for each in argument])
-
-
-def _run(task: Callable[..., int], x: SparseMatrix, cuts: Array, *arguments: Any) -> int:
-    arrays: list[Any] = []
-    lines = kernels.Lines(cuts, x.starts, x.indices)
-    kernel = compiled(task, *_parameter_for((lines, *arguments), arrays))
-    return launcher(kernel, len(cuts) - 1, 16 * (len(x.values) + x.lines))(tuple(arrays))
+def _run(task: Any, x: SparseMatrix, cuts: Array, parameters: Any, *arrays: Any) -> int:
+    """`parameters` and `arrays` are for the arguments that follow the task's `Lines`."""
+    kernel = compiled(task, kernels.Lines(cuts.dtype, x.starts.dtype, x.indices.dtype), *parameters)
+    launch = launcher(kernel, len(cuts) - 1, 16 * (len(x.values) + x.lines))
+    return launch((cuts, x.starts, x.indices, *arrays))
 
 
 def may_have_repeats(x: SparseMatrix, argument: str) -> bool:
     """Whether a line may store one index twice. It refuses indices that are out of range."""
     length, cuts = x.shape[x.line_axis], _cuts(x, 8)
     slots = min(1 << int(length).bit_length(), _MAX_MARKS)
-    marks = np.zeros((len(cuts) - 1) * slots, np.int64)
-    report = _run(kernels.check_task, x, cuts, int(length), slots, marks)
+    marks, sizes = np.zeros((len(cuts) - 1) * slots, np.int64), map(pack, (int(length), slots))
+    report = _run(kernels.check_task, x, cuts, (int, int, marks.dtype), *sizes, marks)
     if report == kernels.OUT_OF_RANGE:
         raise ValueError(f"{argument} is a damaged sparse matrix: an index is outside its shape")
     return report == kernels.REPEATED
@@ -95,7 +69,7 @@ def may_have_repeats(x: SparseMatrix, argument: str) -> bool:
 def copy_of_indices(x: SparseMatrix) -> Array:
     """On all threads, since it is as slow as the scaling itself."""
     indices = np.empty_like(x.indices)
-    _run(kernels.copy_task, x, _cuts(x), indices)
+    _run(kernels.copy_task, x, _cuts(x), [indices.dtype], indices)
     return indices
 
 
@@ -104,15 +78,18 @@ def _of_stored(
 ) -> tuple[Floats, bool]:
     """The moments of the stored values, and whether any of them is NaN."""
     features = x.lines if along else x.shape[x.line_axis]
-    stored = kernels.Stored(x.values, weights, shifts, int(features), measure)
+    weighted, shifted = (None if each is None else FLOAT64 for each in (weights, shifts))
+    stored = kernels.Stored(x.dtype, weighted, shifted, int, measure)
+    inputs = x.values, weights, shifts, pack(int(features))
     if along:
         moments = np.empty((FIELDS, features))
-        return moments, _run(kernels.along_task, x, _cuts(x), stored, moments) == kernels.HAS_NAN
+        report = _run(kernels.along_task, x, _cuts(x), (stored, FLOAT64), *inputs, moments)
+        return moments, report == kernels.HAS_NAN
     # Each task has sums of its own for every feature, which must stay small beside the data.
     values_each = len(x.values) // features
     cuts = _cuts(x, min(max(values_each // 64, 1 + (values_each >= 4)), tiling.TASKS))
     partials, room = (np.empty((len(cuts) - 1, rows, features)) for rows in (FIELDS, kernels.SUMS))
-    report = _run(kernels.across_task, x, cuts, stored, partials, room)
+    report = _run(kernels.across_task, x, cuts, (stored, FLOAT64, FLOAT64), *inputs, partials, room)
     return summaries.merge_stack(partials), report == kernels.HAS_NAN
 
 
@@ -191,18 +168,23 @@ def _map(curve_map: CurveMap, axes: Ints, x: SparseMatrix, mask: None, out: Spar
     if "varies" not in curve_map.prepared:
         first, others = np.split(curve_map.parameters, [1], axis=1)
         curve_map.prepared["varies"] = (others != first).any(axis=1)
-    constants = _Typed(np.array(curve_map.constants, float), fields_type(len(curve_map.constants)))
-    source, target = (_Typed(m.values, MatrixType(m.dtype, Spacing.DENSE)) for m in (x, out))
-    parameters = kernels.Parameters(
-        _Typed(np.ascontiguousarray(curve_map.parameters), fields_type(0)),
-        curve_map.prepared["varies"],
-        _Typed(np.empty((len(cuts) - 1, rows, kernels.ROOM)), fields_type(rows)),
+    varies, constants = curve_map.prepared["varies"], np.array(curve_map.constants, float)
+    operands = matrix_type(x.dtype, Spacing.DENSE), NO_MASK, matrix_type(out.dtype, Spacing.DENSE)
+    call = CurveCall(curve_map.curve, fields_type(len(constants)), curve_map.refused)
+    own = kernels.Parameters(fields_type(0), varies.dtype, fields_type(rows))
+    across, room = x.line_axis not in axes, np.empty((len(cuts) - 1, rows, kernels.ROOM))
+    sizes = pack(kernels.MapSizes(rows, features, across, x.dtype.itemsize, out.dtype.itemsize))
+    arrays = (
+        x.values,
+        None,
+        out.values,
+        constants,
+        sizes,
+        np.ascontiguousarray(curve_map.parameters),
     )
-    itemsizes = x.dtype.itemsize, out.dtype.itemsize
-    sizes = kernels.MapSizes(rows, features, x.line_axis not in axes, *itemsizes)
-    call = CurveCall(curve_map.curve, constants, curve_map.refused)
-    operands = source, _Typed(None, NO_MASK), target
-    fault = _run(kernels.map_task, x, cuts, operands, call, sizes, parameters)
+    fault = _run(
+        kernels.map_task, x, cuts, (operands, call, kernels.MapSizes, own), *arrays, varies, room
+    )
     if fault != NO_FAULT:
         raise FaultError(x.index_of((fault - out.values.ctypes.data) // out.dtype.itemsize))
 
@@ -228,9 +210,14 @@ class SparseEngine(Engine):
         if job.measure is not magnitude or axes != (x.line_axis,):
             return False
         parameters = np.empty((2, x.lines))
-        stored = kernels.Stored(x.values, None, None, x.lines, job.measure)
-        arguments = stored, job.limits, _Typed(parameters, fields_type(2)), job.rule
-        if _run(kernels.fit_task, x, _cuts(x), *arguments) != NO_FAULT:
+        kinds = (
+            kernels.Stored(x.dtype, None, None, int, job.measure),
+            Limits,
+            fields_type(2),
+            job.rule,
+        )
+        arrays = x.values, None, None, pack(x.lines), pack(job.limits), parameters
+        if _run(kernels.fit_task, x, _cuts(x), kinds, *arrays) != NO_FAULT:
             return False
         _map(CurveMap(job.curve, parameters, job.constants), axes, x, mask, out)
         return True

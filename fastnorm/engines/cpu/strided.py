@@ -17,7 +17,6 @@ from fastnorm.formulas.moments import FIELDS, Measure, identity
 from fastnorm.formulas.rules import Limits
 from .kernels.map import CurveCall, Fit, MapLoop, fit_and_map_task, map_across, map_along, map_task
 from .kernels.moments import SumLoop, moments_task, sum_across, sum_along
-from .runtime.compile import record_type
 from .runtime.threads import BATCH_BYTES, Launch
 from .simd.features import aligned, fields_type
 from .simd.memory import NO_WEIGHTS
@@ -123,8 +122,7 @@ def _plan_fit_and_map(
     tiling = tile(layout, operands, Work.FIT_AND_MAP)
     if tiling.shares > 1 or short_axis(layout, axes, operands[0][1]) is not None:
         return None
-    options = record_type(Limits), record_type(bool), NO_WEIGHTS
-    fit = Fit(*options, job.measure, job.rule, _sum_loop(tiling))
+    fit = Fit._make([Limits, bool, NO_WEIGHTS, job.measure, job.rule, _sum_loop(tiling)])
     call = CurveCall(job.curve, fields_type(len(job.constants)))
     launch = tiling.launcher(fit_and_map_task, call, fit, _map_loop(tiling))
     return launch, tiling.geometry, np.array(job.constants, np.float64), records.pack(job.limits)

@@ -12,7 +12,7 @@ from fastnorm.formulas.moments import FIELDS
 from fastnorm.formulas.rules import Rule
 from .kernels.map import rule_task
 from .kernels.moments import MergeSizes, merge_task
-from .runtime.compile import compiled, record_type
+from .runtime.compile import compiled
 from .runtime.threads import Launch, launcher
 from .simd.features import fields_type
 from .tiling import MAX_STRIP
@@ -27,7 +27,7 @@ def _launcher(kernel: Any, features: int, parts: int) -> Launch:
 
 @functools.lru_cache(maxsize=256)
 def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
-    kernel = compiled(merge_task, record_type(MergeSizes), _MOMENTS, _MOMENTS)
+    kernel = compiled(merge_task, MergeSizes, _MOMENTS, _MOMENTS)
     return _launcher(kernel, features, parts), records.pack(MergeSizes(features, parts))
 
 
@@ -56,7 +56,7 @@ def merge_features(moments: Floats) -> Floats:
 def _plan_rule(
     rule: Rule, features: int, options: tuple[float, ...]
 ) -> tuple[Launch, Array, Array]:
-    arrays = record_type(int), _MOMENTS, fields_type(0), fields_type(2)
+    arrays = int, _MOMENTS, fields_type(0), fields_type(2)
     launch = _launcher(compiled(rule_task, *arrays, rule), features, 1)
     return launch, records.pack(features), np.array(options, np.float64)
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from fastnorm.core.types import Ints
-from fastnorm.engines.cpu.simd.uint8 import is_dense_uint8, sum_uint8
 from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.moments import (
     FIELDS,
@@ -28,6 +27,7 @@ from fastnorm.formulas.moments import (
 from fastnorm.formulas.ops import INF, NAN, Real, formula, where
 from ..simd.features import features_at, load_features, stack_matrix, store_features
 from ..simd.memory import Matrix, is_absent, load, may_have_nan, prefetch, transposed, view_at
+from ..simd.uint8 import is_dense_uint8, sum_uint8
 from ..simd.vector import (
     LANES,
     all_true,

@@ -35,7 +35,7 @@ class Stored(NamedTuple):
     values: Any
     weights: Any
     shifts: Any
-    features: int
+    features: Any
     measure: moments.Measure
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
@@ -39,6 +40,10 @@ def _read_word(builder: Builder, address: Value, offset: int) -> Value:
 def _type_of(typing: Any, parameter: Any) -> Any:
     if isinstance(parameter, tuple):
         return types.BaseTuple.from_types([_type_of(typing, p) for p in parameter], type(parameter))
+    if isinstance(parameter, np.dtype):
+        return types.CPointer(types.uint8 if parameter.kind == "b" else numba.from_dtype(parameter))
+    if isinstance(parameter, type):
+        return numba.typeof(records.zeros(parameter))
     return parameter if isinstance(parameter, types.Type) else typing.resolve_value_type(parameter)
 
 
@@ -72,7 +77,7 @@ def _lasting_name(parameter: Any) -> str | None:
     if isinstance(parameter, tuple):
         names = list(map(_lasting_name, parameter))
         return f"{type(parameter).__name__}{names}" if all(names) else None
-    if isinstance(parameter, types.Type):
+    if parameter is None or isinstance(parameter, types.Type | np.dtype | type):
         return str(parameter)
     module, name = parameter.__module__, parameter.__qualname__
     is_global = getattr(sys.modules.get(module), name, None) is parameter
@@ -80,17 +85,12 @@ def _lasting_name(parameter: Any) -> str | None:
 
 
 @functools.cache
-def record_type(kind: Any) -> Any:
-    """The Numba type of a number or a NamedTuple that `records.pack` packs."""
-    return numba.typeof(records.zeros(kind))
-
-
-@functools.cache
 def compiled(task: Callable[..., int], *parameters: Any) -> Any:
     """`task` as a C function of (first task, end task, tuple of arrays), which frees the GIL.
 
-    Each parameter is the Numba type of the next array, a formula, or a tuple of such, which the
-    task gets as one argument. A matrix arrives as one column, until `view_at` gives it its steps.
+    A parameter describes the next array: a dtype for a pointer, a class for a value that
+    `records.pack` packed, or a Numba type. It may also be None, a formula, or a tuple of such,
+    which the task gets as one argument. A matrix is one column until `view_at` gives it steps.
     """
 
     def build(name: str) -> Any:

@@ -6,6 +6,7 @@ read nor written, and load as NaN, which statistics skip.
 """
 
 import enum
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -43,6 +44,7 @@ class MatrixType(types.Type):
         self.absent = spacing in (Spacing.ZEROS, Spacing.ONES)
 
 
+matrix_type = functools.cache(MatrixType)  # making a Numba type is slow
 NO_MASK, NO_WEIGHTS = MatrixType(FLOAT64, Spacing.ZEROS), MatrixType(FLOAT64, Spacing.ONES)
 
 
