@@ -31,7 +31,7 @@ def check(out):
     assert_allclose(out[1:], [*rows, *norms], rtol=1e-13)
 
 
-@pytest.mark.parametrize("fastmath", [False, True])
+@pytest.mark.parametrize("fastmath", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_in_njit(python, fastmath):
     script = f"""
         import numba, numpy as np

@@ -28,7 +28,7 @@ def scattered(library, shape):
     return library.DataFrame(columns), np.column_stack(list(columns.values()))
 
 
-@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("axis", [0, *(pytest.param(a, marks=pytest.mark.slow) for a in (1, None))])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_frame_gives_what_its_matrix_does(library, shape, axis):
     frame, x = scattered(library, shape)

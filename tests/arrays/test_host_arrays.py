@@ -14,6 +14,7 @@ from tests import awkward, reference
 from tests.reference import assert_summary, assert_transformed
 
 
+@pytest.mark.slow
 @given(array_shapes(max_dims=4, max_side=9), st.sampled_from(list(awkward.LAYOUTS)), st.data())
 def test_any_shape_axis_and_layout(shape, layout, data):
     axis = data.draw(valid_tuple_axes(len(shape), min_size=1))

@@ -50,6 +50,7 @@ def test_extremes_and_chunks(form):
     assert fn.stats(form((3, 2))).max().tolist() == [0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1, None])
 @pytest.mark.parametrize(("shape", "dtype"), [((9, 5), "f8"), ((9000, 40), "f4"), ((50, 9), "i8")])
 def test_scaling_keeps_the_form(form, shape, dtype, axis):

@@ -224,6 +224,7 @@ def test_running_out_of_room_loses_nothing(long_job, tmp_path):
     assert not list(tmp_path.glob(".*"))
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("fortran", [False, True])
 def test_memory_stays_bounded(python, tmp_path, fortran):

@@ -91,7 +91,9 @@ def test_damping_still_inverts_beside_a_large_sum():
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("strength", [0, 3, 12])
+@pytest.mark.parametrize(
+    "strength", [*(pytest.param(s, marks=pytest.mark.slow) for s in (0, 3)), 12]
+)
 def test_float32_products_keep_their_bound_under_a_common_factor(method, strength):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((4000, 768), "f4") + strength * rng.standard_normal((4000, 1), "f4")

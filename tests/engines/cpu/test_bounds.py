@@ -50,6 +50,7 @@ def check(request):
     return run
 
 
+@pytest.mark.slow
 @shapes
 @pytest.mark.parametrize("axis", [0, 1])
 def test_moments(check, shape, axis):

@@ -74,6 +74,7 @@ def test_with_nowhere_to_write(home, run):
     assert run() == "3.0 compiled"
 
 
+@pytest.mark.slow
 def test_a_zipped_install(install, run, tmp_path):
     def zipped():
         return shutil.make_archive(tmp_path / "package", "zip", install.parent)
