@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastnorm import engines
 from fastnorm.arrays.frames import column_names
 from fastnorm.core import archive
 from fastnorm.core.arguments import check_flags, non_negative
@@ -61,6 +62,10 @@ class Stats:
         """
         so_far = self._summary
         schema, provisional = (so_far.schema, so_far.empty) if so_far else (None, False)
+        plain = type(chunk) is np.ndarray and chunk.dtype.char in "fd" and chunk.size
+        if plain and schema and weights is device is None and not (provisional or self._cov):
+            axes = schema.reduced_axes(chunk.shape, "data")  # a source costs more than a row
+            return self._add(Summary(schema, engines.cpu.moments(chunk, None, None, axes)))
         reading = Reading(self._axes, schema, None, weights, None, provisional)
         return self.add_source(open_source(chunk, reading, (Stream,)), device)
 

@@ -26,8 +26,7 @@ from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing, matrix_type
 
 _TWO_ROWS = fields_type(2)
 _EXACT_IN_FLOAT32 = 2**24
-# Of many results, the worst errs by up to twenty times as much: 1e-5.
-_TYPICAL_FLOAT32_ERROR = 5e-7
+_TYPICAL_FLOAT32_ERROR = 8e-7  # the worst of millions of results errs some twelve times as much
 _PROBES = 64
 
 
