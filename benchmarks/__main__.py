@@ -13,7 +13,7 @@ import numba
 
 from benchmarks import accuracy, report, startup, sweep
 from benchmarks.job import FULL_SIZE, Job
-from benchmarks.jobs import JOBS, cuda, files
+from benchmarks.jobs import JOBS, cuda, files, tables
 from benchmarks.timing import Clock, Result, event_clock, measure, wall_clock
 from fastnorm.engines import describe_gpu
 
@@ -26,6 +26,8 @@ _PACKAGES = (
     "torch",
     "torchvision",
     "polars",
+    "duckdb",
+    "pyarrow",
     "opencv-python-headless",
     "albumentations",
     "tensorflow",
@@ -68,8 +70,13 @@ def table_for(options: argparse.Namespace) -> tuple[list[Job], int, Clock]:
     if options.device == "cuda":
         return cuda.JOBS, cuda.FULL_SIZE, event_clock
     if options.files:
-        return files.JOBS, files.FULL_SIZE, wall_clock
+        return [*tables.JOBS, *files.JOBS], files.FULL_SIZE, wall_clock
     return startup.JOBS if options.startup else list(JOBS.values()), FULL_SIZE, wall_clock
+
+
+def memory_table(gigabytes: list[float]) -> str:
+    heading = "### Time and peak memory\n\n| Input | `stats` | `apply` |\n|---|--:|--:|"
+    return "\n".join([heading, *tables.memory_rows(gigabytes), *files.memory_rows(gigabytes)])
 
 
 def _run_table(options: argparse.Namespace) -> list[Result]:
@@ -116,7 +123,7 @@ def main(arguments: list[str] | None = None) -> None:
     else:
         figures = report.tables(results)
     if options.files:
-        print("\n" + (memory := files.memory_table([2, 20])))
+        print("\n" + (memory := memory_table([1, 10])))
         figures += f"\n\n{memory}"
     report.rewrite(ROOT / "docs/performance.md", section, f"{setting}\n\n{figures}")
     if section == "cpu":

@@ -2,7 +2,7 @@
 
 `axis` names the axes that are reduced; a `Stats` brings its own. A range or deviation of zero is
 replaced by 1, a feature with no values gives NaN, and infinity is an error that names the feature.
-`columns` picks a table's columns.
+`columns` picks a table's columns, and `exclude` leaves some out.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastnorm.arrays.frames.choice import choice_of
 from fastnorm.core import arguments, schema
 from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats
 from fastnorm.formulas import moments, rules
@@ -23,10 +24,12 @@ __all__ += ["log", "atan", "fuzzy", "half_normal", "piecewise", "whiten"]
 
 
 def _with_quantiles(
-    method: str, data: Data, axis: AxisLike, columns: ColumnNames, q: Floats
+    method: str, data: Data, axis: AxisLike, columns: ColumnNames, exclude: ColumnNames, q: Floats
 ) -> tuple[Training, Floats]:
-    summary, values = summary_and_quantiles(data, q, schema.as_axes(axis), columns)
-    return checked_training(method, summary), values
+    choice = choice_of(columns, exclude)
+    summary, values = summary_and_quantiles(data, q, schema.as_axes(axis), choice)
+    filled = values[:, summary.moments[0] > 0] if summary.unfilled() else values
+    return checked_training(method, summary), filled
 
 
 def standard(
@@ -38,6 +41,7 @@ def standard(
     ddof: float = 0,
     importance: ArrayLike | None = None,
     columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Scaling:
     """The z-score, (x - mean) / std, with either step optional.
 
@@ -50,7 +54,7 @@ def standard(
     ddof = arguments.non_negative(ddof, "ddof")
     if importance is not None and not scale:
         raise ValueError("importance sets each feature's deviation, so it needs scale=True")
-    train = training("standard", data, axis, columns)
+    train = training("standard", data, axis, columns, exclude)
     if scale and ddof:
         train.finite().refuse_too_few(ddof, among=train.moments.low < train.moments.high)
     plain = from_rule(train, rules.z_score, (ddof, center, scale))
@@ -69,6 +73,7 @@ def minmax(
     to: Sequence[float] = (0, 1),
     clip: bool = False,
     columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Scaling:
     """Send each feature's minimum and maximum exactly to the ends of `to`.
 
@@ -80,11 +85,18 @@ def minmax(
     ends = arguments.interval(to, "to")
     arguments.check_flags(clip=clip)
     family = "clipped_interval" if clip else "interval"
-    return from_rule(training("minmax", data, axis, columns), rules.minmax, (), family, ends)
+    return from_rule(
+        training("minmax", data, axis, columns, exclude), rules.minmax, (), family, ends
+    )
 
 
 def maxabs(
-    data: Data, axis: AxisLike = 0, *, clip: bool = False, columns: ColumnNames = None
+    data: Data,
+    axis: AxisLike = 0,
+    *,
+    clip: bool = False,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Scaling:
     """x / max(abs(x)), which keeps zeros and signs. `clip` holds new values from -1 to 1.
 
@@ -93,29 +105,33 @@ def maxabs(
     """
     arguments.check_flags(clip=clip)
     family = "clipped_ratio" if clip else "ratio"
-    return from_rule(training("maxabs", data, axis, columns), rules.maxabs, (), family)
+    return from_rule(training("maxabs", data, axis, columns, exclude), rules.maxabs, (), family)
 
 
-def max_ratio(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
+def max_ratio(
+    data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None, exclude: ColumnNames = None
+) -> Scaling:
     """x / max(x). A feature whose maximum is not positive is refused.
 
     >>> max_ratio([-8.0, 4.0])([-8.0, 1.0])
     array([-2.  ,  0.25])
     """
-    train = training("max_ratio", data, axis, columns)
+    train = training("max_ratio", data, axis, columns, exclude)
     m = train.finite().moments
     reason = "has the maximum {:g}, which is not positive"
     train.refuse((m.weight > 0) & (m.high <= 0), reason, m.high)
     return from_parameters(train, 0, m.high, "ratio")
 
 
-def mean_range(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
+def mean_range(
+    data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None, exclude: ColumnNames = None
+) -> Scaling:
     """(x - mean) / (max - min).
 
     >>> mean_range([0.0, 1.0, 5.0])([2.0, 3.0])
     array([0. , 0.2])
     """
-    return from_rule(training("mean_range", data, axis, columns), rules.mean_range)
+    return from_rule(training("mean_range", data, axis, columns, exclude), rules.mean_range)
 
 
 def robust(
@@ -126,6 +142,7 @@ def robust(
     center: bool = True,
     scale: bool = True,
     columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Scaling:
     """(x - median) / (the range between the quantiles `q`), all exact.
 
@@ -136,19 +153,21 @@ def robust(
     """
     arguments.check_flags(center=center, scale=scale)
     levels = arguments.probabilities([*arguments.interval(q, "q"), 0.5], "q")
-    train, (low, high, median) = _with_quantiles("robust", data, axis, columns, levels)
+    train, (low, high, median) = _with_quantiles("robust", data, axis, columns, exclude, levels)
     with np.errstate(all="ignore"):
         divisor = rules.extent(low, high) if scale else 1
         return from_parameters(train, median if center else 0, divisor)
 
 
-def log(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
+def log(
+    data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None, exclude: ColumnNames = None
+) -> Scaling:
     """log10(x) / log10(max). Training values must be at least 1, and later ones positive.
 
     >>> log([1.0, 100.0])([0.1, 10.0]).round(12)
     array([-0.5,  0.5])
     """
-    train = training("log", data, axis, columns)
+    train = training("log", data, axis, columns, exclude)
     m = train.finite().moments
     train.refuse(m.low < 1, "has the value {:g}, which is under 1", m.low)
     divisor = np.log10(np.where(rules.is_constant(1, m.high), 10, m.high))
@@ -156,7 +175,12 @@ def log(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scali
 
 
 def atan(
-    data: Data, axis: AxisLike = 0, *, standardize: bool = False, columns: ColumnNames = None
+    data: Data,
+    axis: AxisLike = 0,
+    *,
+    standardize: bool = False,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Scaling:
     """(2 / pi) * atan(x), or the same of the z-score: any value goes between -1 and 1.
 
@@ -165,25 +189,29 @@ def atan(
     """
     arguments.check_flags(standardize=standardize)
     options = 0, standardize, standardize
-    return from_rule(training("atan", data, axis, columns), rules.z_score, options, "atan")
+    return from_rule(training("atan", data, axis, columns, exclude), rules.z_score, options, "atan")
 
 
-def fuzzy(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
+def fuzzy(
+    data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None, exclude: ColumnNames = None
+) -> Scaling:
     """Half a sine wave from 0 at the minimum to 1 at the maximum, and flat beyond them.
 
     >>> fuzzy([0.0, 6.0])([-1.0, 2.0, 3.0, 9.0]).round(12)
     array([0.  , 0.25, 0.5 , 1.  ])
     """
-    return from_rule(training("fuzzy", data, axis, columns), rules.minmax, (), "fuzzy")
+    return from_rule(training("fuzzy", data, axis, columns, exclude), rules.minmax, (), "fuzzy")
 
 
-def half_normal(data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None) -> Scaling:
+def half_normal(
+    data: Data, axis: AxisLike = 0, *, columns: ColumnNames = None, exclude: ColumnNames = None
+) -> Scaling:
     """0 up to the minimum, then 1 - exp(-(x - min)**2 / (2 * m)), m being that square's mean.
 
     >>> half_normal([0.0, 2.0])([-1.0, 2.0]).round(4)
     array([0.    , 0.6321])
     """
-    train = training("half_normal", data, axis, columns)
+    train = training("half_normal", data, axis, columns, exclude)
     m = train.moments
     with np.errstate(all="ignore"):
         spread = np.hypot(np.sqrt(moments.variance_of(m, 0)), (m.mean - m.low) + m.residue)
@@ -199,6 +227,7 @@ def piecewise(
     at: ArrayLike | None = None,
     to: Sequence[float] | None = None,
     columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Scaling:
     """A polyline from the quantiles `q`, or the values `at`, to `to`; flat beyond its ends.
 
@@ -216,9 +245,9 @@ def piecewise(
             f"there are {len(given)} knots, so to needs as many values, not {len(targets)}"
         )
     if at is None:
-        train, knots = _with_quantiles("piecewise", data, axis, columns, levels)
+        train, knots = _with_quantiles("piecewise", data, axis, columns, exclude, levels)
     else:
-        train = training("piecewise", data, axis, columns)
+        train = training("piecewise", data, axis, columns, exclude)
         knots = np.array([train.per_feature(knot, "each knot in at") for knot in given])
         if not (np.isfinite(knots).all() and (knots[1:] >= knots[:-1]).all()):
             raise ValueError("at must be finite and must not decrease")

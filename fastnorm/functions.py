@@ -1,4 +1,7 @@
-"""Fit and apply in one call: in one trip through memory, where each feature fits in cache."""
+"""Fit and apply in one call: in one trip through memory, where each feature fits in cache.
+
+`columns` picks a table's columns, and `exclude` leaves some out. The others pass through.
+"""
 
 import functools
 import math
@@ -8,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnorm import engines, fit, sources, transform
+from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, NotFeaturesError, choice_of
 from fastnorm.arrays.output import unwrap
 from fastnorm.core import arguments, schema, slabs
-from fastnorm.core.dtypes import FLOAT64
-from fastnorm.core.types import Array, AxisLike, Data, Floats, FloatType
+from fastnorm.core.dtypes import EXACT_INTEGERS, FLOAT64
+from fastnorm.core.types import Array, AxisLike, ColumnNames, Data, Floats, FloatType
 from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import CurveMap, FitAndMap
@@ -20,7 +24,7 @@ from fastnorm.formulas.moments import Moments, magnitude
 from fastnorm.formulas.rules import Limits
 from fastnorm.scaling import Scaling, from_parameters, from_rule
 from fastnorm.sources.chunk import Chunk, as_chunk
-from fastnorm.statistics.summary import EXACT_INTEGERS, summarize_source, summary_of
+from fastnorm.statistics.summary import summarize_source, summary_of
 from fastnorm.statistics.training import Training, checked_training
 
 
@@ -39,13 +43,20 @@ NORMS = {
 }
 
 
-def fit_and_apply(method: Method, x: Data, axis: AxisLike, out: Data, dtype: FloatType) -> Data:
-    source, job = sources.open_input(x, schema.as_axes(axis)), method.job
+def fit_and_apply(
+    method: Method, x: Data, axis: AxisLike, out: Data, dtype: FloatType, choice: Choice = AUTOMATIC
+) -> Data:
+    source, job = sources.open_input(x, schema.as_axes(axis), None, choice), method.job
     if method.family and source.splits_samples:
         train = checked_training(method.name, summarize_source(source))
         t = from_rule(train, job.rule, job.constants, method.family, job.constants)
-        return t(x, out=out, dtype=dtype)
-    return source.map(functools.partial(_map_chunk, method, dtype), None, out)
+        return t.on_columns(x, out, dtype, choice)
+    function = functools.partial(_map_chunk, method, dtype)
+    try:
+        return source.map(function, None, out)
+    except NotFeaturesError as found:
+        source.leave_out(found.names)
+        return source.map(function, None, out)
 
 
 def _map_chunk(method: Method, dtype: Any, chunk: Chunk, out: Data) -> Data:
@@ -99,24 +110,40 @@ def norms(method: Method, data: Data, axis: int) -> Floats:
     return np.where(before > 0, before / peaks(fit_and_apply(method, data, axis, None, FLOAT64)), 1)
 
 
-def standardize(x: Data, axis: AxisLike = 0, *, out: Data = None, dtype: FloatType = None) -> Data:
+def standardize(
+    x: Data,
+    axis: AxisLike = 0,
+    *,
+    out: Data = None,
+    dtype: FloatType = None,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
+) -> Data:
     """Give each feature mean 0 and standard deviation 1.
 
     >>> standardize([[1, 10], [3, 30]])
     array([[-1., -1.],
            [ 1.,  1.]])
     """
-    return fit_and_apply(_STANDARD, x, axis, out, dtype)
+    return fit_and_apply(_STANDARD, x, axis, out, dtype, choice_of(columns, exclude))
 
 
-def center(x: Data, axis: AxisLike = 0, *, out: Data = None, dtype: FloatType = None) -> Data:
+def center(
+    x: Data,
+    axis: AxisLike = 0,
+    *,
+    out: Data = None,
+    dtype: FloatType = None,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
+) -> Data:
     """Subtract each feature's mean or, with `axis=1`, each sample's own.
 
     >>> center([[1, 3], [10, 30]], axis=1)
     array([[ -1.,   1.],
            [-10.,  10.]])
     """
-    return fit_and_apply(_CENTERED, x, axis, out, dtype)
+    return fit_and_apply(_CENTERED, x, axis, out, dtype, choice_of(columns, exclude))
 
 
 def rescale(
@@ -127,6 +154,8 @@ def rescale(
     source: Sequence[float] | None = None,
     out: Data = None,
     dtype: FloatType = None,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Data:
     """Send each feature's range, or the known range `source`, to the range `to`.
 
@@ -135,9 +164,10 @@ def rescale(
     """
     ends = arguments.interval(to, "to")
     if source is not None:
-        return _known_range(arguments.interval(source, "source"), ends)(x, out=out, dtype=dtype)
+        t = _known_range(arguments.interval(source, "source"), ends)
+        return t.on_columns(x, out, dtype, choice_of(columns, exclude))
     method = Method("rescale", FitAndMap(rules.minmax, curves.interval, ends), "interval")
-    return fit_and_apply(method, x, axis, out, dtype)
+    return fit_and_apply(method, x, axis, out, dtype, choice_of(columns, exclude))
 
 
 @functools.lru_cache(maxsize=32)
@@ -146,7 +176,14 @@ def _known_range(source: tuple[float, float], to: tuple[float, float]) -> Scalin
 
 
 def unit_norm(
-    x: Data, axis: AxisLike = -1, *, ord: float = 2, out: Data = None, dtype: FloatType = None
+    x: Data,
+    axis: AxisLike = -1,
+    *,
+    ord: float = 2,
+    out: Data = None,
+    dtype: FloatType = None,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Data:
     """Divide each row by its norm, of order 1, 2 or `inf`. A zero row stays zero.
 
@@ -156,7 +193,7 @@ def unit_norm(
     """
     if ord not in tuple(NORMS):
         raise ValueError(f"ord must be 1, 2 or inf, not {ord!r}")
-    return fit_and_apply(NORMS[ord], x, axis, out, dtype)
+    return fit_and_apply(NORMS[ord], x, axis, out, dtype, choice_of(columns, exclude))
 
 
 def whiten(
@@ -169,6 +206,8 @@ def whiten(
     ddof: float = 0,
     out: Data = None,
     dtype: FloatType = None,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Data:
     """Make the features uncorrelated, with variance 1. The options are those of `fit.whiten`.
 
@@ -177,5 +216,6 @@ def whiten(
            [0., 1.]])
     """
     whole = unwrap(x, "x")[0] if isinstance(x, list | tuple) else x
-    t = fit.whiten(whole, axis, method=method, eps=eps, n_components=n_components, ddof=ddof)
-    return t(whole, out=out, dtype=dtype)
+    options: Any = {"method": method, "eps": eps, "n_components": n_components, "ddof": ddof}
+    t = fit.whiten(whole, axis, **options, columns=columns, exclude=exclude)
+    return t.on_columns(whole, out, dtype, choice_of(columns, exclude))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastnorm.core import archive
-from fastnorm.core.types import PathLike
+from fastnorm.core.types import File
 from fastnorm.scaling import Scaling
 from fastnorm.statistics import Stats
 from fastnorm.transform import Transform
@@ -12,8 +12,8 @@ from fastnorm.whitening import Whitening
 _KINDS: dict[str, Any] = {"stats": Stats, "transform": Scaling, "whitening": Whitening}
 
 
-def load(path: PathLike) -> Stats | Transform:
-    """Read a saved `Stats` or `Transform`. Nothing in the file is executed.
+def load(path: File) -> Stats | Transform:
+    """Read a saved `Stats` or `Transform` from a path or a binary file. Nothing in it is executed.
 
     A damaged, foreign, inconsistent or newer file raises a ValueError that says which.
     """
@@ -25,5 +25,6 @@ def load(path: PathLike) -> Stats | Transform:
         loaded = object.__new__(_KINDS[kind])
         loaded.__setstate__(members)
     except ValueError as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
+        name = getattr(path, "name", "the file") if hasattr(path, "read") else path
+        raise ValueError(f"cannot load {name}: {error}") from None
     return loaded

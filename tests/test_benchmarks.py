@@ -8,10 +8,10 @@ import pytest
 from benchmarks import __main__ as command
 from benchmarks import report, sweep
 from benchmarks.job import FULL_SIZE, OURS, Job, Table, close_to
-from benchmarks.jobs import JOBS, cuda, files
+from benchmarks.jobs import JOBS, cuda, files, tables
 from benchmarks.timing import Result, measure
 
-CHECKED = [*JOBS.values(), *(job for job in files.JOBS if job.check)]
+CHECKED = [*JOBS.values(), *(job for job in (*files.JOBS, *tables.JOBS) if job.check)]
 ROWS = [(job, source) for job in CHECKED for source in job.inputs]
 
 

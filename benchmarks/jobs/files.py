@@ -149,12 +149,17 @@ def _measured(statement):
     return f"{time.perf_counter() - start:.1f} s, {peak:.0f} MiB"
 
 
-def memory_table(gigabytes):
-    lines = [
-        "### Time and peak memory\n",
-        "| `.npy` of 64 float32 columns | `stats` | `apply` |",
-        "|---|--:|--:|",
-    ]
+def measured(label, path):
+    """A row of the table of time and peak memory."""
+    scale, result = str(path.with_name("t.npz")), str(path.with_stem("y"))
+    t = fn.fit.standard(path)
+    t.save(scale)
+    t(np.zeros((99, len(t.center)), "f4"))  # so that both kernels are in the cache
+    apply = f"fn.load({scale!r}).apply({str(path)!r}, {result!r})"
+    return f"| {label} | {_measured(f'fn.stats({str(path)!r})')} | {_measured(apply)} |"
+
+
+def memory_rows(gigabytes):
     block = Table(64).make(25_600_000)
     for size in gigabytes:
         path, count = fresh("x.npy"), max(round(size * 1e9 / block.nbytes), 1)
@@ -162,10 +167,4 @@ def memory_table(gigabytes):
         with open(path, "r+b") as file:
             file.seek(offset)
             file.writelines([block] * count)
-        fn.fit.standard(block).save(scale := str(path.with_name("t.npz")))
-        fn.load(scale)(block)  # so that both kernels are in the cache
-        apply = f"fn.load({scale!r}).apply({str(path)!r}, {str(path.with_name('y.npy'))!r})"
-        lines.append(
-            f"| {size:g} GB | {_measured(f'fn.stats({str(path)!r})')} | {_measured(apply)} |"
-        )
-    return "\n".join(lines)
+        yield measured(f"`.npy` of 64 float32, {size:g} GB", path)

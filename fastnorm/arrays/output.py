@@ -38,7 +38,7 @@ def _is_array(data: Data) -> bool:
 def is_chunked(data: Data) -> bool:
     """Whether `data` yields arrays. A list of numbers, or of lists of them, is one array."""
     if isinstance(data, list | tuple):
-        return any(map(_is_array, data[:1]))
+        return any(_is_array(first) or isinstance(first, Mapping) for first in data[:1])
     if hasattr(data, "__array__") or _is_array(data):
         return False
     whole = str, bytes, os.PathLike, Mapping, memoryview, range
@@ -127,7 +127,7 @@ def prepare_output(
             raise TypeError(f"out must be an array, not {type(out).__name__}")
         if container_of(data) is MASKED and container is not MASKED:
             raise TypeError("x is a masked array, so out must be one too")
-        target = x if out is data else container.view(out, "out")
+        target = x if out is data and isinstance(x, DeviceArray) else container.view(out, "out")
         check_out(target, x, chosen, shape)
     container.before_writing(out, mask)
     return out, target

@@ -1,6 +1,7 @@
 """The `fastnorm` command's arguments. Numba is imported only once a command runs."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -16,20 +17,26 @@ _EXAMPLES = {
     "stats": "fastnorm stats 'logs/*.parquet' --columns latency size --json",
     "fit": "fastnorm fit minmax train.csv -o scale.npz --set to=-1,1 --set clip=True",
     "apply": "fastnorm apply scale.npz test.csv scaled.csv",
+    "show": "fastnorm show scale.npz",
     "spectrum": "fastnorm spectrum patches.npy -o spectrum.png",
 }
-_FLAGS = "columns|dataset|delimiter|decimal|skip|missing"
+_FLAGS = "columns|exclude|dataset|delimiter|decimal|skip|missing|encoding|quote"
+_FORMATS = "csv", "tsv", "txt", "jsonl", "parquet", "arrow", "arrows", "npy"
 
 
 def _add_reading(parser: argparse.ArgumentParser, fits: bool) -> None:
     group = parser.add_argument_group("reading")
     group.add_argument("--columns", nargs="+", metavar="NAME", help="default: all numeric ones")
+    group.add_argument("--exclude", nargs="+", metavar="NAME", help="columns to leave out")
     group.add_argument("--dataset", metavar="NAME", help="the array in an HDF5 or Zarr file")
     group.add_argument("--delimiter", metavar="CHARACTER", help="of a CSV file; default: detected")
     group.add_argument("--decimal", choices=[".", ","], default=".", metavar="MARK", help=". or ,")
     group.add_argument("--skip", type=int, metavar="LINES", help="lines above a CSV file's header")
     group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether it has one")
-    group.add_argument("--missing", action="append", default=[], metavar="TEXT", help="marks a gap")
+    group.add_argument("--missing", action="append", default=[], metavar="MARK", help="of a gap")
+    group.add_argument("--encoding", default="utf-8", metavar="NAME", help="default: utf-8")
+    group.add_argument("--quote", default='"', metavar="CHARACTER", help="or '' for none")
+    group.add_argument("--format", choices=_FORMATS, default="csv", help="of -; default: csv")
     if fits:
         group.add_argument("--axis", type=int, nargs="+", default=[0], help="the axes to reduce")
 
@@ -51,18 +58,22 @@ def _parser() -> argparse.ArgumentParser:
     fit = command("fit", "fit a scaler or a whitening, and save it")
     apply = command("apply", "apply a saved transform, from files to a file")
     spectrum = command("spectrum", "draw the covariance's eigenvalues, with a suggested eps")
+    show = command("show", "print a saved transform or saved statistics")
     command("info", "show versions, threads and the GPU")
 
     fit.add_argument("method", choices=_METHODS, metavar="METHOD", help=", ".join(_METHODS))
-    apply.add_argument("file", metavar="FILE", help="what `fit` saved")
+    for each in apply, show:
+        each.add_argument("file", metavar="FILE", help="what `fit` saved")
     for each in stats, fit, apply, spectrum:
-        kinds = ".npy, .h5, .zarr, .parquet or .csv files, or a glob"
+        kinds = "array or table files, a folder, a glob, or - for standard input"
         each.add_argument("paths", nargs="+", metavar="PATH", help=kinds)
         _add_reading(each, fits=each is not apply)
-    apply.add_argument("output", metavar="DESTINATION")
+    apply.add_argument("output", metavar="DESTINATION", help="a file, a folder, or -")
     fit.add_argument("-o", "--output", required=True, metavar="FILE")
     spectrum.add_argument("-o", "--output", required=True, metavar="PICTURE")
-    stats.add_argument("--json", action="store_true", help="print JSON, with null for NaN")
+    stats.add_argument("--quantiles", type=float, nargs="+", default=[], metavar="Q", help="0 to 1")
+    for each in stats, show:
+        each.add_argument("--json", action="store_true", help="print JSON, with null for NaN")
     fit.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE", help="of METHOD")
     apply.add_argument("--inverse", action="store_true", help="undo the transform")
     for each in stats, apply:
@@ -74,18 +85,22 @@ def _parser() -> argparse.ArgumentParser:
 
 def _one_line(error: Exception) -> str:
     """The library's message, with its keywords spelt as flags."""
-    message = " ".join(str(error).split())
-    message = message.replace("header=False", "--no-header")
+    message = " ".join(str(error).splitlines())
+    message = message.replace("header=False", "--no-header").replace("quote=None", "--quote ''")
     message = re.sub(r"(header|overwrite)=True", r"--\1", message)
-    return re.sub(rf"\b({_FLAGS})=(?=(')?)", lambda m: f"--{m[1]}" + " " * bool(m[2]), message)
+    return re.sub(rf"\b({_FLAGS})=(?=(['\d])?)", lambda m: f"--{m[1]}" + " " * bool(m[2]), message)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     try:
-        from fastnorm.cli import commands
+        from fastnorm.cli import commands, streams
 
-        getattr(commands, options.command)(options)
+        with streams.as_files(options):
+            getattr(commands, options.command)(options)
+    except BrokenPipeError:  # as when piped to `head`; Python would complain again on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (ValueError, TypeError, OSError, ImportError) as error:
         sys.exit(f"fastnorm: {_one_line(error)}")
     except KeyboardInterrupt:

@@ -1,10 +1,11 @@
 """What each command of the command line does."""
 
 import ast
+import contextlib
 import inspect
-import json
 import platform
 from argparse import Namespace
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,31 +15,47 @@ import numpy as np
 
 import fastnorm as fn
 from fastnorm import engines
+from fastnorm.arrays.frames.choice import AUTOMATIC
 from fastnorm.cli.demo import run_demo
-from fastnorm.core import files, optional
-from fastnorm.core.types import Names
-from fastnorm.sources.files import Files
-from fastnorm.sources.formats import arrays
+from fastnorm.cli.report import print_json, print_table
+from fastnorm.core import arguments, files, optional
+from fastnorm.core.schema import Schema
+from fastnorm.core.types import Floats
+from fastnorm.sources.files import Files, is_folder, refuse_source_as_destination
+from fastnorm.sources.formats import images
+from fastnorm.sources.formats.tables import datasets
 from fastnorm.sources.source import Reading
 from fastnorm.sources.table_files import TableFiles
+from fastnorm.statistics import COLUMNS
+from fastnorm.statistics.quantiles import summary_and_quantiles
 
-_STATISTICS = "count", "mean", "std", "min", "max"
-_NULL = np.array(None)
-_MOST_ROWS = 1000  # of a printed table
+_MOST_NAMES = 100  # in a printed list
 
 
 def _source(options: Namespace) -> Files:
-    keywords = "columns", "dataset", "delimiter", "decimal", "skip", "header", "missing"
+    keywords = list(inspect.signature(fn.source).parameters)[1:]
     return fn.source(options.paths, **{name: getattr(options, name) for name in keywords})
 
 
-def _report_columns(source: Files, used: Names, verb: str) -> None:
-    """`used` defaults to the numeric columns."""
+def _result(options: Namespace, source: Files) -> contextlib.AbstractContextManager[Path]:
+    refuse_source_as_destination(Path(options.output), source.items)
+    if Path(options.output).is_dir():
+        raise ValueError(f"destination {options.output} is a folder")
+    return files.staging(options.output, options.overwrite)
+
+
+def _report_columns(source: Files, fitted: Schema, verb: str) -> None:
     if TableFiles.accepts(source):
-        chunk = next((table := TableFiles(source, Reading(columns=used, progress=False))).chunks())
-        used = chunk.names or ()
-        others = sorted(set(table.headings) - set(used), key=table.headings.index)
-        print(f"Columns used: {', '.join(used)}" + f"\n{verb}: {', '.join(others)}" * bool(others))
+        reading = Reading(schema=fitted if fitted.names else None, transforming=True)
+        reader = TableFiles(
+            replace(source, choice=AUTOMATIC) if fitted.names else source, reading
+        ).reader()
+        used = {name.strip() for name in reader.columns}
+        others = [name for name in reader.headings() if name.strip() not in used]
+        for title, names in ("Columns used", reader.columns), (verb, others):
+            rest = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+            if names:
+                print(f"{title}: {', '.join(names[:_MOST_NAMES])}{rest}")
 
 
 def demo(_: Namespace) -> None:
@@ -56,27 +73,53 @@ def info(_: Namespace) -> None:
         print(f"{name:<12}{value}")
 
 
-def stats(options: Namespace) -> None:
-    first, source = Path(options.paths[0]), None
-    if first.is_dir() and not arrays.is_zarr_store(first):
-        s = fn.image.stats(options.paths)
+def _holds_images(path: Path) -> bool:
+    if not is_folder(path):
+        return False
+    suffixes = {each.suffix.lower() for each in datasets.files_in(path)}
+    return not suffixes.isdisjoint(images.SUFFIXES)
+
+
+def _print_stats(s: fn.Stats, as_json: bool, quantiles: dict[str, Floats]) -> None:
+    values = {name: np.asarray(getattr(s, name)()) for name in COLUMNS} | quantiles
+    if as_json:
+        print_json({"names": s.names}, values)
     else:
-        s = fn.stats(source := _source(options), options.axis, device=options.device)
-    values = {name: np.asarray(getattr(s, name)()) for name in _STATISTICS}
+        print_table(s.summary().schema, values)
+
+
+def stats(options: Namespace) -> None:
+    if _holds_images(Path(options.paths[0])):
+        if options.quantiles:
+            raise ValueError("--quantiles is for arrays and tables, not for a folder of images")
+        return _print_stats(fn.image.stats(options.paths), options.json, {})
+    levels = arguments.probabilities(options.quantiles or [0], "--quantiles")
+    s, quantiles = fn.stats(source := _source(options), options.axis, device=options.device), {}
+    schema = s.summary().schema
+    if options.quantiles:
+        found = summary_and_quantiles(source, levels, s.axis, AUTOMATIC)[1]
+        quantiles = {
+            f"q{q:.12g}": row.reshape(schema.feature_shape)
+            for q, row in zip(levels, found, strict=True)
+        }
+    _print_stats(s, options.json, quantiles)
+    if not options.json:
+        _report_columns(source, schema, "Left out")
+
+
+def show(options: Namespace) -> None:
+    saved = fn.load(options.file)
+    if not options.json:
+        print(saved)
+    if isinstance(saved, fn.Stats):
+        return _print_stats(saved, options.json, {})
+    values = {name: getattr(saved, name) for name in ("center", "scale") if hasattr(saved, name)}
+    values |= {f"knot {i + 1}": row for i, row in enumerate(getattr(saved, "knots", ()))}
     if options.json:
-        finite = {k: np.where(np.isfinite(v), v, _NULL).tolist() for k, v in values.items()}
-        print(json.dumps({"names": s.names, **finite}))
-        return
-    labels = s.names or [",".join(map(str, at)) or "all" for at in np.ndindex(values["mean"].shape)]
-    width = max(map(len, ["feature", *labels]))
-    print(f"{'feature':<{width}}" + "".join(f"{name:>15}" for name in values))
-    rows = zip(labels[:_MOST_ROWS], *(v.flat for v in values.values()), strict=False)
-    for label, count, *rest in rows:
-        print(f"{label:<{width}}{count:>15,}" + "".join(f"{value:>15.7g}" for value in rest))
-    if len(labels) > _MOST_ROWS:
-        print(f"... and {len(labels) - _MOST_ROWS:,} more, which --json shows")
-    if source:
-        _report_columns(source, s.names, "Left out")
+        fields = {"method": saved.method, "names": saved.names, "missing": saved.schema.missing}
+        print_json(fields, values)
+    else:
+        print_table(saved.schema, values)
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -89,15 +132,17 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def fit(options: Namespace) -> None:
     method, settings = getattr(fn.fit, options.method), dict(map(_setting, options.set))
-    known = sorted(inspect.signature(method).parameters.keys() - {"data", "axis", "columns"})
+    known = sorted(
+        inspect.signature(method).parameters.keys() - {"data", "axis", "columns", "exclude"}
+    )
     if unknown := settings.keys() - set(known):
         raise ValueError(f"{options.method} has no option {min(unknown)!r}; it has {known}")
     source = _source(options)
-    with files.staging(options.output, options.overwrite) as path:
+    with _result(options, source) as path:
         transform = method(source, options.axis, **settings)
         transform.save(path)
     print(transform)
-    _report_columns(source, transform.names, "Left out")
+    _report_columns(source, transform.schema, "Left out")
 
 
 def apply(options: Namespace) -> None:
@@ -107,13 +152,13 @@ def apply(options: Namespace) -> None:
     flags = {name: getattr(options, name) for name in ("inverse", "overwrite", "device")}
     transform.apply(source, options.output, **flags)
     fitted = transform.result_schema if options.inverse else transform.schema
-    _report_columns(source, fitted.names, "Passed through")
+    _report_columns(source, fitted, "Passed through")
 
 
 def spectrum(options: Namespace) -> None:
     figure = optional.import_optional("matplotlib.figure", "spectrum").Figure(layout="constrained")
-    with files.staging(options.output, options.overwrite) as path:
-        whitening = fn.fit.whiten(_source(options), options.axis, eps="auto")
+    with _result(options, source := _source(options)) as path:
+        whitening = fn.fit.whiten(source, options.axis, eps="auto")
         whitening.plot_spectrum(figure.subplots())
         figure.savefig(path, format=path.suffix[1:] or "png")
     print(f"Rank {whitening.rank}; suggested eps {whitening.eps:.3g}")

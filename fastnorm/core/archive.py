@@ -1,18 +1,20 @@
 """The `.npz` container for saved statistics and transforms. docs/file-format.md specifies it."""
 
+import io
+import os
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, TypeGuard, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core.files import replacing
 from fastnorm.core.schema import Schema
-from fastnorm.core.types import Floats, PathLike
+from fastnorm.core.types import File, Floats, Names, PathLike
 
-VERSION = 1
+VERSION = 2
 Members: TypeAlias = dict[str, Any]
 # What NumPy and zipfile raise for bytes that are not a whole, plain archive of arrays.
 _UNREADABLE = (
@@ -24,20 +26,33 @@ _UNREADABLE = (
 def members_of(kind: str, schema: Schema | None, **members: Any) -> Members:
     if schema is not None:
         shape = np.array([-1 if size is None else size for size in schema.shape], np.int64)
-        members |= {"shape": shape, "names": schema.names}
+        members |= {"shape": shape, "names": schema.names, "automatic": schema.automatic or None}
+        members |= {"lists": schema.lists or None, "missing": schema.missing or None}
     present = {name: value for name, value in members.items() if value is not None}
     return {"format": "fastnorm", "version": VERSION, "kind": kind, **present}
 
 
-def write(path: PathLike, members: Members) -> None:
+def _is_path(file: File) -> TypeGuard[PathLike]:
+    if isinstance(file, io.TextIOBase):
+        raise TypeError("the file must be opened in binary mode")
+    return isinstance(file, str | os.PathLike)
+
+
+def write(destination: File, members: Members) -> None:
     if any(name.endswith("\0") for name in members.get("names", ())):
         raise ValueError("cannot save a name that ends in a NUL character, which NumPy would drop")
-    with replacing(path) as file:
+    with replacing(destination) if _is_path(destination) else io.BytesIO() as file:
         np.savez(file, members=list(members), **members)
+        if isinstance(file, io.BytesIO):
+            cast(BinaryIO, destination).write(file.getvalue())
 
 
-def read(path: PathLike) -> Members:
-    with open(path, "rb") as file:
+def read(source: File) -> Members:
+    with (
+        open(source, "rb")
+        if _is_path(source)
+        else io.BytesIO(cast(BinaryIO, source).read()) as file
+    ):
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 # Someone else's archive may be huge, so look before reading it.
@@ -97,14 +112,19 @@ class Saved:
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self._take(name, "i", 1).tolist())
 
+    def _texts(self, name: str) -> Names:
+        if name not in self:
+            return None
+        self._take(name, "U", 1)
+        return tuple(map(str, self._members[name]))  # a pickle keeps a final NUL
+
     def schema(self) -> Schema:
         sizes = self.integers("shape")
         self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, "'shape' is not a shape")
-        names = None
-        if "names" in self:
-            self._take("names", "U", 1)
-            names = tuple(map(str, self._members["names"]))
-        schema = Schema(tuple(None if size == -1 else size for size in sizes)).named(names)
+        shape = tuple(None if size == -1 else size for size in sizes)
+        names, automatic = self._texts("names"), "automatic" in self and self.flag("automatic")
+        lists, missing = self._texts("lists") or (), self._texts("missing") or ()
+        schema = Schema(shape, None, lists, missing, automatic).named(names)
         self.require(schema.names == names, "'names' do not fit")
         return schema
 

@@ -8,6 +8,8 @@ from fastnorm.core.types import DType
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT64: DType = np.dtype(np.int64)
+EXACT_INTEGERS = 2.0**53  # float64 holds them all, up to this
 # NumPy has no bfloat16. Arrays of this type carry its bits.
 BFLOAT16: DType = np.dtype([("bfloat16", np.uint16)])
 

@@ -44,7 +44,7 @@ def staging(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
     refuse_existing()
     folder = target.with_name(f".{os.urandom(8).hex()}.partial")
     folder.mkdir(0o700)
-    new, old = folder / f"new{Path(path).suffix}", folder / "old"
+    new, old = folder / f"new{''.join(Path(path).suffixes[-2:])}", folder / "old"
     try:
         yield new
         _flush(new)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+import numba
+
 Item = TypeVar("Item")
 _END: Any = object()
 
@@ -25,6 +27,18 @@ def in_order(
             yield pending.popleft().result()
     finally:
         wait(pending)  # or they could still write to an output after an error was raised
+
+
+def threads() -> int:
+    return numba.config.NUMBA_NUM_THREADS
+
+
+def on_all_threads(
+    work: Callable[[Any], Item], inputs: Iterable[Any]
+) -> Generator[Item, None, None]:
+    """`map`, in order, with only a few results in memory at once."""
+    with ThreadPoolExecutor(threads()) as pool:
+        yield from in_order(pool, work, inputs, 2 * threads())
 
 
 def read_ahead(items: Generator[Item, None, None]) -> Iterator[Item]:

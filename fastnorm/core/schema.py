@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastnorm.core.types import Axes, AxisLike, Ints, Names
 
@@ -18,6 +19,9 @@ class Schema(NamedTuple):
 
     shape: _Shape  # with None for each reduced axis; empty if `axis` was None
     names: Names = None  # of the features, if they are a table's columns
+    lists: tuple[str, ...] = ()  # the columns whose elements are features, named as "state[0]"
+    missing: tuple[str, ...] = ()  # the marks that stand for a gap
+    automatic: bool = False  # whether the columns were chosen for being numeric, not by name
 
     @property
     def axes(self) -> Axes:
@@ -35,7 +39,27 @@ class Schema(NamedTuple):
     def named(self, names: Names) -> "Schema":
         """With these names, if there is one for each feature."""
         fits = names and self.feature_shape == (len(names),)
-        return Schema(self.shape, names if fits else None)
+        if fits:
+            return self._replace(names=names)
+        return Schema(self.shape, missing=self.missing)
+
+    @property
+    def columns(self) -> Names:
+        """The names, with a list's own in place of its elements'."""
+        return tuple(spans(self.names, self.lists)) if self.names and self.lists else self.names
+
+    def only(self, features: NDArray[np.intp]) -> "Schema":
+        """Some of the features, which lie along one axis. A 0-D index drops that axis."""
+        old, axis = self.shape, self.shape.index(self.features)
+        names = self.names and tuple(self.names[i] for i in features.flat)
+        lists = tuple(name for name in spans(names or (), self.lists) if name in self.lists)
+        shape = *old[:axis], *features.shape, *old[axis + 1 :]
+        return self._replace(shape=shape, lists=lists).named(names)
+
+    def described(self) -> str:
+        """What a `repr` adds to the shape."""
+        names = f", names={listing(self.columns, 6)}" if self.columns else ""
+        return names + (f", missing={list(self.missing)}" if self.missing else "")
 
     def reduced_axes(self, shape: Ints, argument: str, batches: bool = False) -> Ints:
         """The reduced axes of an array of `shape`, which must have these features.
@@ -104,6 +128,28 @@ def as_axes(axis: AxisLike) -> Axes:
     except TypeError:
         pass
     raise TypeError(f"axis must be an integer, a tuple of integers or None, not {axis!r}")
+
+
+def listing(names: Sequence[str], most: int = 30) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return f"{list(names[:most])}{rest}"
+
+
+def element_names(column: str, length: int) -> tuple[str, ...]:
+    return tuple(f"{column}[{i}]" for i in range(length))
+
+
+@functools.lru_cache(maxsize=8)
+def spans(names: tuple[str, ...], lists: tuple[str, ...]) -> dict[str, int | slice]:
+    """Where each column stands among the features: one place, or several for one of `lists`."""
+    found: dict[str, int | slice] = {}
+    starts: dict[str, int] = {}
+    for place, name in enumerate(names):
+        if name.endswith("]") and (column := name.rpartition("[")[0]) in lists:
+            found[column] = slice(starts.setdefault(column, place), place + 1)
+        else:
+            found[name] = place
+    return found
 
 
 def component_names(count: int) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -20,3 +20,4 @@ FloatType: TypeAlias = DTypeLike | None
 ColumnNames: TypeAlias = Sequence[str] | None
 Names: TypeAlias = tuple[str, ...] | None
 PathLike: TypeAlias = str | os.PathLike[str]
+File: TypeAlias = PathLike | BinaryIO

@@ -1,5 +1,6 @@
 """Any image or batch, on the host or a GPU, as a view: (images, height, width, channels)."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def image_paths(images: Data) -> list[Path] | None:
     """The files, if `images` is a folder, a file, a glob or a list of them."""
     if not is_stored(images):
         return None
-    paths = expanded(images)
+    paths = expanded(images, os.fspath)
     return [each for path in paths for each in (images_in(path) if path.is_dir() else [path])]
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastnorm import engines
 from fastnorm.core import archive
-from fastnorm.core.schema import Schema
+from fastnorm.core.schema import Schema, spans
 from fastnorm.core.types import Data, Device, Floats
 from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.engines.faults import FaultError
@@ -37,7 +37,8 @@ class Scaling(Transform):
     ) -> None:
         rows = np.ascontiguousarray(parameters, float).reshape(len(parameters), schema.features)
         rows.flags.writeable = False
-        vars(self).update(method=method, schema=schema, result_schema=schema, _rows=rows)
+        result = schema._replace(missing=()) if schema.missing else schema
+        vars(self).update(method=method, schema=schema, result_schema=result, _rows=rows)
         maps = FAMILIES[family].maps(rows, constants)
         vars(self).update(_family=family, _constants=constants, _maps=maps)
 
@@ -83,20 +84,19 @@ class Scaling(Transform):
         picks = features if isinstance(features, slice) else np.asarray(features)
         names = self.names or ()
         if isinstance(picks, np.ndarray) and picks.dtype.kind == "U":
-            places = {name: i for i, name in enumerate(names)}
+            everything = np.arange(len(names))
+            places = spans(names, ()) | spans(names, self.schema.lists)
             if not places.keys() >= set(picks.flat):
                 raise ValueError(f"features must be among the names {self.names}, not {features!r}")
-            picks = np.reshape([places[name] for name in picks.flat], picks.shape)
+            found = [everything[places[name]] for name in picks.flat]
+            picks = np.hstack(found) if picks.ndim else np.asarray(found[0])
         try:
             chosen = np.arange(shape[0])[picks]
         except IndexError as error:
             raise ValueError(f"features must pick among {shape[0]} features: {error}") from None
         if chosen.ndim > 1:
             raise ValueError(f"features must be flat, not of shape {chosen.shape}")
-        old, axis = self.schema.shape, self.schema.shape.index(shape[0])
-        schema = Schema((*old[:axis], *chosen.shape, *old[axis + 1 :]))
-        schema = schema.named(self.names and tuple(names[i] for i in chosen.flat))
-        parameters = self._rows[:, chosen]
+        schema, parameters = self.schema.only(chosen), self._rows[:, chosen]
         return Scaling(self.method, schema, self._family, parameters, self._constants)
 
     def strict(self) -> "Scaling":
@@ -127,7 +127,7 @@ class Scaling(Transform):
         if not x.size:
             return result
         run = engine.mapper(curve_map, x, chunk.mask, target, chunk.axes)
-        plain = type(chunk.data) is np.ndarray and out is None and device is None
+        plain = type(chunk.data) is np.ndarray and out is device is None and not self.schema.missing
         if plain and dtype.__hash__ and len(curve_map.prepared) < _MAX_SHORTCUTS:
             curve_map.prepared[x.shape, x.strides, x.dtype, dtype] = run, target.dtype
         try:
@@ -138,7 +138,7 @@ class Scaling(Transform):
         return result
 
     def __repr__(self) -> str:
-        fields = [f"{self.method} for data shaped {self.schema}"]
+        fields = [f"{self.method} for data shaped {self.schema}{self.schema.described()}"]
         for name, values in self._named_parameters().items():
             shown = np.array2string(values, threshold=6, formatter={"all": "{:.6g}".format})
             fields.append(f"{name}={' '.join(shown.split())}")

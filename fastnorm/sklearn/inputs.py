@@ -11,7 +11,10 @@ from sklearn.utils.validation import check_array, validate_data
 
 from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.containers import is_instance, refuse_masked_items
-from fastnorm.arrays.frames import Frame, PandasFrame, frame_of
+from fastnorm.arrays.frames import frame_of
+from fastnorm.arrays.frames.base import Frame
+from fastnorm.arrays.frames.pandas import PandasFrame
+from fastnorm.arrays.frames.row import RowFrame
 from fastnorm.arrays.sparse import is_sparse
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.schema import Schema
@@ -34,15 +37,16 @@ def _float_type(*dtypes: DType) -> DType:
 
 def _is_dense_and_numeric(frame: Frame) -> bool:
     sparse = (is_instance(kind, "pandas", "SparseDtype") for kind in set(frame.kinds))
-    return all(frame.native.shape) and all(map(_is_readable, set(frame.dtypes))) and not any(sparse)
+    shaped = not isinstance(frame, RowFrame) and all(frame.native.shape)
+    return shaped and all(map(_is_readable, set(frame.dtypes))) and not any(sparse)
 
 
 class _Matrix(FrameChunk):
     """A frame's values, whose results stay arrays."""
 
     def __init__(self, frame: Frame) -> None:
-        super().__init__(frame, range(len(frame.dtypes)))
-        self.names = ()
+        self.frame, self.places, self.names = frame, list(range(len(frame.dtypes))), ()
+        Chunk.__init__(self, None, frame.values(self.places))
 
     def restore(self, result: Data, target: Schema) -> Data:
         return result
@@ -70,7 +74,7 @@ class Input:
         self._chunk: Chunk | None = None
         if type(X) is np.ndarray and X.ndim == 2 and X.size and _is_readable(X.dtype):
             self.dtype = X.dtype if X.dtype in _FLOATS else FLOAT64
-        elif (frame := frame_of(X)) and _is_dense_and_numeric(frame):
+        elif (frame := frame_of(X)) is not None and _is_dense_and_numeric(frame):
             self._chunk = _Matrix(frame)
             self.values = self._chunk.x
             self.given = None  # a frame is never changed

@@ -17,7 +17,7 @@ _METHODS = {name: functions.NORMS[p]._replace(refuses_nan=True) for name, p in _
 
 
 def _normalized(checked: Input, norm: str, axis: int, copy: bool) -> Data:
-    destination = {"out": None, "dtype": None} | checked.destination(copy)
+    destination: dict[str, Any] = {"out": None, "dtype": None} | checked.destination(copy)
     return functions.fit_and_apply(_METHODS[norm], checked.data, axis, **destination)
 
 

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 from sklearn import preprocessing
 
 from fastnorm import fit
+from fastnorm.arrays.frames.choice import AUTOMATIC
 from fastnorm.arrays.sparse import is_sparse
 from fastnorm.core.arguments import interval
 from fastnorm.core.types import Data
@@ -174,7 +175,9 @@ class RobustScaler(_PlainScaler, preprocessing.RobustScaler):
         self._forget()
         levels = np.array([lower, upper, 50]) / 100
         with self._input(X, True, ("csc", "csr")) as checked:
-            summary, (low, high, median) = summary_and_quantiles(checked.data, levels, (0,), None)
+            summary, (low, high, median) = summary_and_quantiles(
+                checked.data, levels, (0,), AUTOMATIC
+            )
             train = Training("robust", summary._replace(schema=self._schema(len(median)))).finite()
         train.summary.refuse_rounded_integers()
         with np.errstate(all="ignore"):

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from fastnorm.arrays.frames.choice import AUTOMATIC, Choice
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Axes, Data
 from fastnorm.sources.array_files import ArrayFiles
 from fastnorm.sources.dask import DaskArray, DaskFrame
-from fastnorm.sources.files import FileSource
+from fastnorm.sources.files import FileSource, is_stored, source
 from fastnorm.sources.memory import InMemory, Stream
 from fastnorm.sources.source import Reading, Source
 from fastnorm.sources.table_files import TableFiles
@@ -19,10 +20,14 @@ def open_source(data: Data, reading: Reading, never: tuple[type[Source], ...] = 
     """`never` are kinds to pass over, as `Stream` is where a list of arrays means their stack."""
     if type(data) is np.ndarray:
         return InMemory(data, reading)
+    if FileSource not in never and is_stored(data):
+        data = source(data)  # so that globs and folders are searched once
     kind = next(kind for kind in KINDS if not issubclass(kind, never) and kind.accepts(data))
     return kind(data, reading)
 
 
-def open_input(x: Data, axes: Axes, schema: Schema | None = None) -> Source:
+def open_input(
+    x: Data, axes: Axes, schema: Schema | None = None, choice: Choice = AUTOMATIC
+) -> Source:
     """For data that is transformed into a result of its own kind."""
-    return open_source(x, Reading(axes, schema, transforming=True), never=(Stream, FileSource))
+    return open_source(x, Reading(axes, schema, choice, transforming=True), (Stream, FileSource))

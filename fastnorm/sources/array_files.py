@@ -10,9 +10,9 @@ import numpy as np
 from fastnorm.arrays.output import unwrap
 from fastnorm.core import files, prefetch, slabs
 from fastnorm.core.schema import Schema
-from fastnorm.core.types import Array, Data, DType, Ints
+from fastnorm.core.types import Array, Data, DType, Ints, PathLike
 from fastnorm.sources.chunk import Chunk, ChunkFunction
-from fastnorm.sources.files import FileSource, is_stored, is_table, source
+from fastnorm.sources.files import Files, FileSource, is_table, staged_result
 from fastnorm.sources.formats import arrays
 from fastnorm.sources.source import NOT_A_TABLE
 
@@ -27,15 +27,19 @@ class _SlabChunk(Chunk):
 
 
 class ArrayFiles(FileSource):
-    suffixes = arrays.SUFFIXES
     _common: DType | None = None  # the type that all the files are brought to
 
     @staticmethod
     def accepts(data: Data) -> bool:
-        return is_stored(data) and not is_table(source(data).items[0])
+        return isinstance(data, Files) and not is_table(data.items[0])
+
+    def staged(
+        self, destination: PathLike, overwrite: bool
+    ) -> contextlib.AbstractContextManager[Path]:
+        return staged_result(destination, self.files.items, overwrite, arrays.SUFFIXES)
 
     def _opened(self) -> Iterator[tuple[Any, arrays.StoredArray]]:
-        if self.files.columns:
+        if self.reading.choice.given:
             raise ValueError(NOT_A_TABLE)
         for item in self.files.items:
             with contextlib.ExitStack() as stack:

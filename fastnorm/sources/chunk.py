@@ -1,6 +1,7 @@
 """`Chunk`: some data in memory as engines read it, and the way from a result back to its kind."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -8,23 +9,29 @@ import numpy as np
 from fastnorm.arrays import sparse
 from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.containers import is_instance
-from fastnorm.arrays.frames import Frame, PandasFrame, frame_of, is_series
+from fastnorm.arrays.frames import frame_of, is_series
+from fastnorm.arrays.frames.base import OTHER, Frame
+from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, find_columns, plan_results
+from fastnorm.arrays.frames.pandas import PandasFrame
 from fastnorm.arrays.output import check_out, float_dtype, prepare_output, unwrap
 from fastnorm.arrays.sparse import is_sparse
-from fastnorm.core.dtypes import is_wide_integer, result_dtype
-from fastnorm.core.schema import Schema, result_names
+from fastnorm.core import missing
+from fastnorm.core.dtypes import EXACT_INTEGERS, is_wide_integer, result_dtype
+from fastnorm.core.schema import Schema, element_names, result_names, spans
 from fastnorm.core.types import Array, Data, Ints, Names
 from fastnorm.engines.cpu.sparse import copy_of_indices, may_have_repeats
 from fastnorm.engines.protocol import Engine
 
 # Transforms a chunk into `out`, or into a new array if that is None.
 ChunkFunction: TypeAlias = Callable[["Chunk", Data], Data]
+_HEAD_CELLS = 2**14
 
 
 class Chunk:
     """An array or tensor `data`, whose memory is `x`. Subclasses are for other kinds of data."""
 
-    names: Names = None  # of its columns
+    names: Names = None  # of its features, if it is a table
+    lists: tuple[str, ...] = ()  # the columns whose elements are features
     # Its source sets these.
     schema: Schema
     axes: Ints  # the reduced ones
@@ -39,6 +46,20 @@ class Chunk:
         if isinstance(self.x, ColumnMatrix):
             self.x = self.x.whole()
         return self
+
+    def mark_gaps(self, marks: missing.Marks) -> None:
+        """Read NaN wherever one of the marks stands."""
+        if not missing.numbers_among(marks):
+            return
+        if isinstance(x := self.x, ColumnMatrix):
+            self.x = replace(x, read=lambda *slab: missing.with_gaps(x.read(*slab), marks))
+        elif isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
+            self.x = missing.with_gaps(x, marks)
+        else:
+            raise TypeError(
+                f"the gap marks {list(marks)} cannot be looked for in sparse, bfloat16 or GPU "
+                "data; pass a dense array on the host"
+            )
 
     def wide_integers(self) -> Any:
         """Whether it holds 64-bit integers: one flag, or one for each column."""
@@ -73,39 +94,75 @@ class Chunk:
 
 
 class FrameChunk(Chunk):
-    """The columns at `places`."""
+    """Some of a table's columns."""
 
     names: tuple[str, ...]
 
-    def __init__(self, frame: Frame, places: Sequence[int]) -> None:
-        super().__init__(None, frame.values(places))
-        self.frame, self.places = frame, places
-        self.names = tuple(frame.headings[i] for i in places)
+    def __init__(
+        self, frame: Frame, columns: tuple[str, ...], fitted: Schema | None = None
+    ) -> None:
+        self.frame, self.columns, self.names = frame, columns, columns
+        self.places = find_columns(frame.headings, columns, frame.title)
+        nested = any(frame.dtypes[place] is OTHER for place in self.places)
+        nested = bool(fitted.lists) if fitted and fitted.names else nested
+        super().__init__(None, self._with_elements(fitted) if nested else frame.values(self.places))
+
+    def _with_elements(self, fitted: Schema | None) -> Array:
+        known = spans(fitted.names, fitted.lists) if fitted and fitted.names else {}
+        parts, names = [], list[str]()
+        for column, place in zip(self.columns, self.places, strict=True):
+            span = known.get(column)
+            length = span.stop - span.start if isinstance(span, slice) else None
+            matrix = None if isinstance(span, int) else self.frame.elements(place, length)
+            self.lists += () if matrix is None else (column,)
+            names += [column] if matrix is None else element_names(column, matrix.shape[1])
+            parts.append(self.frame.values([place])[:, :] if matrix is None else matrix)
+        self.names = tuple(names)
+        if fitted and fitted.names not in (None, self.names):
+            raise ValueError(f"the columns {list(fitted.lists)} must hold lists like those fitted")
+        common = np.result_type(*(result_dtype(part.dtype) for part in parts))
+        return np.concatenate(parts, axis=1, dtype=common) if parts[1:] else parts[0]
 
     def wide_integers(self) -> Any:
+        if self.lists:
+            return super().wide_integers()
         wide = set(filter(is_wide_integer, set(self.frame.dtypes)))
         return bool(wide) and np.array([self.frame.dtypes[i] in wide for i in self.places])
 
     def integer_ranges(self) -> Any:
+        if self.lists:
+            return super().integer_ranges()
         pairs = zip(self.places, self.wide_integers(), strict=True)
         ranges = [float(self.frame.exact_range(place)) if wide else 0 for place, wide in pairs]
         return ranges if self.axes == (0,) else 0
 
+    def identifiers(self) -> list[str]:
+        """The columns whose first rows have integers that a float cannot hold."""
+        if not np.any(wide := self.wide_integers()):
+            return []
+        head = self.x[: _HEAD_CELLS // len(self.names) + 1, :]
+        large = ((head >= EXACT_INTEGERS) | (head <= -EXACT_INTEGERS)).any(axis=0)
+        return [self.names[i] for i in np.flatnonzero(large & wide)]
+
     def labels(self, axis: int) -> Any:
-        if not isinstance(self.frame, PandasFrame):
+        if not isinstance(self.frame, PandasFrame) or (axis and self.lists):
             return None
-        return self.frame.native.columns[list(self.places)] if axis else self.frame.native.index
+        return self.frame.native.columns[self.places] if axis else self.frame.native.index
 
     def restore(self, result: Data, target: Schema) -> Data:
-        if result.ndim != 2 or len(result) != self.x.shape[0]:
+        if result.ndim != 2 or len(result) != len(self.frame):
             return result  # its rows are no longer the frame's
-        names = result_names(self.names, target, result.shape[1])
-        return self.frame.rebuilt(self.names, names, result)
+        names, results = result_names(self.names, target, result.shape[1]), result.T
+        if lists := target.lists if target.names else self.lists:
+            found = spans(names, lists)
+            names, results = tuple(found), [result[:, span] for span in found.values()]
+        used = dict(zip(self.columns, self.places, strict=True))
+        return self.frame.rebuilt(plan_results(self.frame.headings, used, names), names, results)
 
 
 def _frame(native: Data) -> Frame:
     frame = frame_of(native)
-    assert frame
+    assert frame is not None
     return frame
 
 
@@ -114,27 +171,25 @@ class _SeriesChunk(FrameChunk):
 
     def __init__(self, series: Data) -> None:
         frame = _frame(series.to_frame())
-        super().__init__(frame, frame.find(frame.headings))
-        self.x, self.names, self._series = self.gathered().x[:, 0], (), series
+        self.frame, self.places, self.names, self._series = frame, [0], (), series
+        Chunk.__init__(self, None, frame.values([0])[:, :][:, 0])
 
     def restore(self, result: Data, target: Schema) -> Data:
         if result.shape != self.x.shape:
             return type(self._series)(result)
-        new = self.frame.rebuilt(self.frame.headings, self.frame.headings, result[:, None])
+        new = self.frame.rebuilt([(0, 0)], self.frame.headings, result[None])
         return new.iloc[:, 0].rename(self._series.name) if hasattr(new, "iloc") else new.to_series()
 
 
 class _RowChunk(FrameChunk):
     """A pandas Series whose labels are the names of columns."""
 
-    def __init__(self, row: Data, wanted: Names) -> None:
-        frame = _frame(row.to_frame().T.infer_objects())
-        super().__init__(frame, frame.find(wanted))
+    def __init__(self, row: Data, columns: tuple[str, ...], fitted: Schema | None) -> None:
+        super().__init__(_frame(row.to_frame().T.infer_objects()), columns, fitted)
         self.x = self.gathered().x[0]
 
     def restore(self, result: Data, target: Schema) -> Data:
-        names = result_names(self.names, target, len(result))
-        return self.frame.rebuilt(self.names, names, result[None]).iloc[0]
+        return super().restore(result[None], target).iloc[0]
 
 
 class _SparseChunk(Chunk):
@@ -173,17 +228,25 @@ class _SparseChunk(Chunk):
         return out, target
 
 
-def as_chunk(data: Data, argument: str, wanted: Names = None) -> Chunk:
-    """`wanted` picks a frame's columns, which by default are its numeric ones."""
+def wanted_columns(choice: Choice, fitted: Schema | None) -> Names:
+    """None if they are yet to be chosen."""
+    return (fitted and fitted.columns) or choice.named or choice.settled
+
+
+def as_chunk(
+    data: Data, argument: str, choice: Choice = AUTOMATIC, fitted: Schema | None = None
+) -> Chunk:
+    """A table's columns are those of `fitted`, if it has names, and else those of `choice`."""
     if type(data) is np.ndarray and data.dtype.char in "?bBhHiIlLefd":  # the usual case, quickly
         return Chunk(data, data)
     if isinstance(data, Chunk):
         return data
-    if frame := frame_of(data):
-        return FrameChunk(frame, frame.find(wanted))
+    wanted = wanted_columns(choice, fitted)
+    if (frame := frame_of(data)) is not None:
+        return FrameChunk(frame, wanted or frame.numeric(choice), fitted)
     if is_series(data):
-        labelled = wanted and is_instance(data, "pandas", "Series")
-        if labelled and not set(wanted or ()).isdisjoint(map(str, data.index)):
-            return _RowChunk(data, wanted)
+        labelled = is_instance(data, "pandas", "Series")
+        if wanted and labelled and not set(wanted).isdisjoint(map(str, data.index)):
+            return _RowChunk(data, wanted, fitted)
         return _SeriesChunk(data)
     return _SparseChunk(data, argument) if is_sparse(data) else Chunk(data, *unwrap(data, argument))

@@ -73,7 +73,7 @@ class _Collection(Source):
     @abc.abstractmethod
     def _lazily(self, transform: Callable[[Data], Data], target: Schema | None) -> Data: ...
 
-    def fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         delayed, reading = sys.modules["dask"].delayed, self.reading._replace(weights=None)
         given = self.reading.weights
         weights = itertools.repeat(None) if given is None else self._weights(given)
@@ -97,7 +97,7 @@ class DaskArray(_Collection):
 
     def __init__(self, data: Data, reading: Reading) -> None:
         super().__init__(data, reading)
-        if reading.columns:
+        if reading.choice.given:
             raise ValueError(NOT_A_TABLE)
         self._axes = reading.locate(data.shape)[1]  # their lengths need not be known
         self._kept = kept_items(range(data.ndim), self._axes)
@@ -149,7 +149,8 @@ class DaskFrame(_Collection):
     def __init__(self, data: Data, reading: Reading) -> None:
         blank = reading.chunk(data._meta)  # noqa: SLF001
         # The declared types choose the columns, whatever types a partition turns out to have.
-        super().__init__(data, reading._replace(columns=blank.names or None))
+        choice = reading.choice._replace(settled=blank.names or None)
+        super().__init__(data, reading._replace(choice=choice))
         self.splits_samples = 0 in blank.axes
 
     def _used(self) -> Data:

@@ -1,18 +1,30 @@
 """Finding files, and what the sources that read them share."""
 
+import abc
+import codecs
 import contextlib
 import glob
+import itertools
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from fastnorm.arrays.frames import column_names
+from fastnorm.arrays.frames.choice import Choice, choice_of
 from fastnorm.core import arguments, files
-from fastnorm.core.types import ColumnNames, Data, Names, PathLike
+from fastnorm.core import missing as marks
+from fastnorm.core.types import ColumnNames, Data, PathLike
 from fastnorm.sources.formats import arrays, tables
+from fastnorm.sources.formats.tables import Dialect, datasets
 from fastnorm.sources.source import Reading, Source
+
+_FORMATS_OF_OPTIONS: dict[str, Sequence[str]] = {
+    **dict.fromkeys(["delimiter", "header", "quote"], ("csv",)),
+    **dict.fromkeys(["skip", "encoding"], tables.TEXT_FORMATS),
+    "decimal": (*tables.TEXT_FORMATS, "parquet", "ipc"),  # a named column can be text in any
+}
 
 
 @dataclass(frozen=True)
@@ -20,9 +32,15 @@ class Files:
     """Paths or open arrays, with how to read them."""
 
     items: tuple[Any, ...]
-    columns: Names
+    root: Path | None  # the folder that they were found under, unless they are one named file
+    folders: tuple[Path, ...]  # of Parquet, that were named whole
+    choice: Choice
     dataset: str | None
-    dialect: tables.Dialect
+    dialect: Dialect
+
+    def layout(self) -> list[Path]:
+        """Each path from the root."""
+        return [Path(os.path.relpath(path, self.root or path.parent)) for path in self.items]
 
 
 def is_stored(data: Data) -> bool:
@@ -30,57 +48,137 @@ def is_stored(data: Data) -> bool:
     return isinstance(first, Files | str | os.PathLike) or arrays.is_open_array(first)
 
 
-def expanded(data: Data) -> list[Any]:
+def _natural(path: PathLike) -> list[Any]:
+    """A key that puts part.2 before part.10."""
+    pieces = re.split(r"([0-9]+)", os.fspath(path))
+    return [(int(piece), piece) if i % 2 else piece for i, piece in enumerate(pieces)]
+
+
+def expanded(data: Data, key: Any = _natural) -> list[Any]:
     """Each path and open array that is named, or that a glob matches."""
     if isinstance(data, list | tuple):
-        return [each for item in data for each in expanded(item)]
+        return [each for item in data for each in expanded(item, key)]
     if arrays.is_open_array(data):
         return [data]
-    matches = [data] if os.path.exists(data) else sorted(glob.glob(os.fspath(data), recursive=True))
+    matches = [data] if os.path.exists(data) else glob.glob(os.fspath(data), recursive=True)
     if not matches:
         raise FileNotFoundError(f"no file is named or matches {data}")
-    return list(map(Path, matches))
+    return list(map(Path, sorted(matches, key=key)))
+
+
+def is_folder(item: Any) -> bool:
+    plain = isinstance(item, Path) and item.suffix.lower() != ".zarr"
+    return plain and item.is_dir() and not arrays.is_zarr_store(item)
+
+
+def _files_of(item: Any) -> list[Any]:
+    if not is_folder(item):
+        return [item]
+    if not (found := datasets.parquet_files(item)):
+        raise ValueError(
+            f"{item} is a folder with no Parquet files; pick files by a glob or, for images, "
+            "see fastnorm.image"
+        )
+    return sorted(found, key=_natural)
+
+
+def _root(data: Data) -> Path | None:
+    given = list(data) if isinstance(data, list | tuple) else [data]
+    if not all(isinstance(each, str | os.PathLike) for each in given):
+        return None
+    if len(given) == 1 and os.path.isfile(given[0]):
+        return None
+    folders = []
+    for path in map(Path, given):
+        fixed = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
+        folders.append(
+            os.path.abspath(path.parent if path.is_file() else path if path.is_dir() else fixed)
+        )
+    return Path(os.path.commonpath(folders))
 
 
 def is_table(item: Any) -> bool:
-    suffix = item.suffix.lower() if isinstance(item, Path) else None
-    if suffix in (None, *arrays.SUFFIXES) or arrays.is_zarr_store(item):
+    if not isinstance(item, Path) or item.suffix.lower() in arrays.SUFFIXES or item.is_dir():
         return False
-    if suffix not in tables.SUFFIXES:
+    if not tables.format_of(item):
         known = ", ".join(arrays.SUFFIXES + tables.SUFFIXES)
-        raise ValueError(
-            f"{item} must end in one of {known}; for a folder of images, see fastnorm.image"
-        )
+        raise ValueError(f"{item} must end in one of {known}; text may add .gz, .bz2 or .zst")
     return True
+
+
+def _check(dialect: Dialect, dataset: str | None, items: Sequence[Any]) -> None:
+    if len(kinds := set(map(is_table, items))) != 1:
+        raise ValueError("the files must be all tables or all arrays, and at least one")
+    formats = set(map(tables.format_of, items)) if True in kinds else set()
+    for name, wanted in _FORMATS_OF_OPTIONS.items():
+        if getattr(dialect, name) != getattr(Dialect(), name) and formats.isdisjoint(wanted):
+            raise ValueError(f"{name}= is for text files, and {items[0]} is not one that uses it")
+    if dataset is not None and (formats or all(str(each).endswith(".npy") for each in items)):
+        raise ValueError(f"dataset= is for files that hold several arrays, and not for {items[0]}")
+    if dialect.decimal not in (".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {dialect.decimal!r}")
+    for name, mark in ("delimiter", dialect.delimiter), ("quote", dialect.quote):
+        if mark is not None and not re.fullmatch(r"[\x01-\x09\x0b\x0c\x0e-\x7f]", mark):
+            raise ValueError(f"{name} must be one ASCII character or None, not {mark!r}")
+    if dialect.quote and dialect.quote == dialect.delimiter:
+        raise ValueError("quote and delimiter must differ")
+    if dialect.skip is not None and arguments.non_negative(dialect.skip, "skip") % 1:
+        raise ValueError(f"skip must be a number of lines, not {dialect.skip}")
+    arguments.check_flags(header=False if dialect.header is None else dialect.header)
+    try:
+        codecs.lookup(dialect.encoding)
+    except LookupError:
+        raise ValueError(f"there is no encoding {dialect.encoding!r}") from None
 
 
 def source(
     data: Data,
     *,
     columns: ColumnNames = None,
+    exclude: ColumnNames = None,
     dataset: str | None = None,
+    missing: marks.MarksLike = (),
     delimiter: str | None = None,
     decimal: str = ".",
     skip: int | None = None,
     header: bool | None = None,
-    missing: Iterable[str] = (),
+    encoding: str = "utf-8",
+    quote: str | None = '"',
 ) -> Files:
     """A path, a glob or a list of them, with options for reading. Pass it wherever a path goes.
 
-    `dataset` picks an array in an HDF5 or Zarr file. The last five are for CSV: `skip` counts the
-    lines above the header, and `missing` adds to the cell texts that mark a gap.
+    `dataset` picks an array in an HDF5 or Zarr file. `missing` adds marks for gaps: text, or
+    numbers, which match by value. A fit remembers them. The rest are for text files: `skip` counts
+    the lines above the header, `delimiter=" "` means runs of blanks, and `quote=None` makes quotes
+    ordinary text.
     """
+    dialect = Dialect(
+        delimiter, decimal, skip, header, encoding, quote or None, marks.as_marks(missing)
+    )
+    choice = choice_of(columns, exclude)
     if isinstance(data, Files):
-        return replace(data, columns=column_names(columns) or data.columns)
-    items = tuple(expanded(data))
-    if len(set(map(is_table, items))) != 1:
-        raise ValueError("the files must be all tables or all arrays, and at least one")
-    if decimal not in (".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    arguments.check_flags(header=False if header is None else header)
-    marks = (missing,) if isinstance(missing, str) else tuple(missing)
-    dialect = tables.Dialect(delimiter, decimal, skip, header, marks)
-    return Files(items, column_names(columns), dataset, dialect)
+        options = zip(dialect, Dialect(), data.dialect, strict=True)
+        dialect = Dialect._make(old if new == default else new for new, default, old in options)
+        found = replace(
+            data,
+            choice=choice.within(data.choice),
+            dataset=dataset or data.dataset,
+            dialect=dialect,
+        )
+    else:
+        named = expanded(data)
+        items = tuple(each for item in named for each in _files_of(item))
+        folders = tuple(item for item in named if is_folder(item))
+        found = Files(items, _root(data), folders, choice, dataset, dialect)
+    _check(dialect, found.dataset, found.items)
+    return found
+
+
+def refuse_source_as_destination(path: Path, sources: Iterable[Any]) -> None:
+    target = path.resolve()
+    for held in filter(None, map(arrays.path_of, sources)):
+        if held.resolve().is_relative_to(target) or target.is_relative_to(held.resolve()):
+            raise ValueError(f"destination {path} is also the source; choose another")
 
 
 def staged_result(
@@ -92,17 +190,20 @@ def staged_result(
         raise ValueError(f"destination must end in one of {', '.join(suffixes)} for this source")
     if path.is_dir() and not (path.suffix.lower() == ".zarr" and arrays.is_zarr_store(path)):
         raise ValueError(f"destination {path} is a folder, and not a Zarr store")
-    for item in sources:
-        if (held := arrays.path_of(item)) and held.resolve().is_relative_to(path.resolve()):
-            raise ValueError(f"destination {path} is also the source; choose another")
+    refuse_source_as_destination(path, sources)
     return files.staging(path, overwrite)
 
 
 class FileSource(Source):
     """Its chunks are read ahead of their use, and `map` writes them to the path `out`."""
 
-    suffixes: ClassVar[Sequence[str]]  # of the files that it can write
-
     def __init__(self, data: Data, reading: Reading) -> None:
-        super().__init__(data, reading)
-        self.files = source(data)
+        self.files = data if isinstance(data, Files) else source(data)
+        choice = reading.choice.within(self.files.choice)
+        super().__init__(data, reading._replace(choice=choice, marks=self.files.dialect.missing))
+
+    @abc.abstractmethod
+    def staged(
+        self, destination: PathLike, overwrite: bool
+    ) -> contextlib.AbstractContextManager[Path]:
+        """Where `map` is to write, for its result to appear at `destination` once complete."""

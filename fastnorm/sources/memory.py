@@ -1,6 +1,6 @@
 """Sources in memory: one array or frame, and an iterable of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from fastnorm.arrays.output import is_chunked
@@ -16,8 +16,15 @@ class InMemory(Source):
 
     def __init__(self, data: Data, reading: Reading) -> None:
         self.data, self.reading = data, reading
-        self.chunk = chunk = reading.chunk(data)
-        chunk.weights = None if reading.weights is None else by_label(reading.weights, chunk)
+        self._read()
+
+    def _read(self) -> None:
+        self.chunk, weights = self.reading.chunk(self.data), self.reading.weights
+        self.chunk.weights = None if weights is None else by_label(weights, self.chunk)
+
+    def leave_out(self, columns: Collection[str]) -> None:
+        super().leave_out(columns)
+        self._read()
 
     @staticmethod
     def accepts(data: Data) -> bool:
@@ -26,7 +33,7 @@ class InMemory(Source):
     def pieces(self) -> Iterable[Data]:
         return [self.chunk]
 
-    def fold(self, summarize: Summarize[Result], merge: Any) -> Result | None:
+    def _fold(self, summarize: Summarize[Result], merge: Any) -> Result | None:
         return summarize(self.chunk)
 
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:

@@ -2,19 +2,20 @@
 
 import abc
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
-from fastnorm.core import arguments, slabs
+from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, NotFeaturesError
+from fastnorm.core import arguments, missing, slabs
 from fastnorm.core.schema import Schema, schema_of
 from fastnorm.core.types import Axes, Data, Ints, Names
-from fastnorm.sources.chunk import Chunk, ChunkFunction, as_chunk
+from fastnorm.sources.chunk import Chunk, ChunkFunction, FrameChunk, as_chunk, wanted_columns
 from fastnorm.sources.weights import with_weights
 
 Result = TypeVar("Result")
 Summarize: TypeAlias = Callable[[Chunk], Result | None]
 Merge: TypeAlias = Callable[[Result, Result], Result]
-NOT_A_TABLE = "columns is for tables, and this data has no column names"
+NOT_A_TABLE = "columns and exclude are for tables, and this data has no column names"
 
 
 class Reading(NamedTuple):
@@ -22,33 +23,47 @@ class Reading(NamedTuple):
 
     axes: Axes = (0,)
     schema: Schema | None = None  # what the chunks must fit; by default, the first one sets it
-    columns: Names = None
+    choice: Choice = AUTOMATIC
     weights: Data = None
     progress: bool | None = None
     provisional: bool = False  # whether `schema` is of empty data, so that only its names hold
     transforming: bool = False  # if so, the data is the argument `x`, and may have more batch axes
+    marks: missing.Marks = ()  # for gaps, besides those of `schema`
 
     @property
-    def names(self) -> Names:
-        return self.columns or (self.schema.names if self.schema else None)
+    def columns(self) -> Names:
+        """None if they are yet to be chosen."""
+        return wanted_columns(self.choice, self.schema)
 
-    def locate(self, shape: Ints, names: Names = None) -> tuple[Schema, Ints]:
+    @property
+    def all_marks(self) -> missing.Marks:
+        fitted = self.schema.missing if self.schema else ()
+        return missing.joined(fitted, self.marks) if self.marks else fitted
+
+    def locate(self, shape: Ints) -> tuple[Schema, Ints]:
         """The schema and the reduced axes of a chunk."""
         schema = self.schema
         if schema is None or self.provisional:
             schema = schema_of(shape, self.axes)
-            if names and schema.shape[:1] == (None,):
-                schema = schema.named(names)
         elif 0 in shape and not self.transforming:
             return schema, tuple(range(len(shape)))  # nothing in it can fail to fit
         argument = "x" if self.transforming else "data"
         return schema, schema.reduced_axes(shape, argument, self.transforming)
 
     def chunk(self, piece: Data) -> Chunk:
-        chunk = as_chunk(piece, "x" if self.transforming else "data", self.names)
-        if self.columns and not (chunk.names and len(chunk.x.shape) == 2):
+        chunk = as_chunk(piece, "x" if self.transforming else "data", self.choice, self.schema)
+        if self.choice.given and not (chunk.names and len(chunk.x.shape) == 2):
             raise ValueError(NOT_A_TABLE)
-        chunk.schema, chunk.axes = self.locate(chunk.x.shape, chunk.names)
+        if marks := self.all_marks:
+            chunk.mark_gaps(marks)
+        choosing = chunk.names and isinstance(chunk, FrameChunk) and not self.columns
+        if choosing and (identifiers := cast(FrameChunk, chunk).identifiers()):
+            return self._replace(choice=self.choice.without(identifiers)).chunk(piece)
+        schema, chunk.axes = self.locate(chunk.x.shape)
+        if chunk.names and schema is not self.schema and schema.shape[:1] == (None,):
+            automatic = self.schema.automatic if self.schema else not self.choice.named
+            schema = schema._replace(lists=chunk.lists, automatic=automatic).named(chunk.names)
+        chunk.schema = schema if marks == schema.missing else schema._replace(missing=marks)
         return chunk
 
 
@@ -75,6 +90,7 @@ class Source(abc.ABC):
 
     def _located(self) -> Iterator[Chunk]:
         reading, samples = self.reading, 0
+        reading = reading._replace(choice=reading.choice._replace(open_ended=True))
         for piece in with_progress(self.pieces(), reading.progress):
             chunk = reading.chunk(piece)
             chunk.preceding, empty = samples, not chunk.x.size
@@ -86,7 +102,26 @@ class Source(abc.ABC):
 
     def fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         """One pass: merge the chunks' summaries, leaving out None. `merge` may reuse its first."""
+        try:
+            return self._fold(summarize, merge)
+        except NotFeaturesError as found:
+            if not self.can_leave_out():
+                raise
+            self.leave_out(found.names)
+        return self.fold(summarize, merge)
+
+    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         return merge_all(merge, map(summarize, self.chunks()))
+
+    def can_leave_out(self) -> bool:
+        """Whether a pass can start again with fewer columns."""
+        one_shot = isinstance(self.reading.weights, Iterator)
+        return self.repeatable and not (
+            one_shot or self.reading.schema or self.reading.choice.named
+        )
+
+    def leave_out(self, columns: Collection[str]) -> None:
+        self.reading = self.reading._replace(choice=self.reading.choice.without(columns))
 
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:
         """Transform each chunk into one with the schema `target`: by default, as an iterator.

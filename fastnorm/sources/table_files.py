@@ -1,78 +1,95 @@
-"""Tables in files, read and written a batch of rows at a time."""
+"""Tables in files as a source, and where their results may be written."""
 
+import contextlib
 import itertools
-from collections.abc import Generator, Iterable
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from fastnorm.core import files, prefetch
-from fastnorm.core.schema import Schema, result_names
-from fastnorm.core.types import Data
+from fastnorm.core import files, optional
+from fastnorm.core.schema import Schema, listing
+from fastnorm.core.types import Data, PathLike
+from fastnorm.engines.cpu.runtime.threads import on_one_thread
 from fastnorm.sources.chunk import Chunk, ChunkFunction
-from fastnorm.sources.files import FileSource, is_stored, is_table, source
+from fastnorm.sources.files import Files, FileSource, is_table, refuse_source_as_destination
 from fastnorm.sources.formats import tables
-from fastnorm.sources.source import Reading
+from fastnorm.sources.source import Merge, Reading, Result, Summarize, with_progress
 
-
-class _BatchChunk(Chunk):
-    names: tuple[str, ...]
-
-    def __init__(self, batch: tables.Batch, names: tuple[str, ...], *options: Any) -> None:
-        matrix, self._floats = tables.numbers(batch, names, *options)
-        super().__init__(matrix, matrix)
-        self._batch, self.names = batch, names
-
-    def wide_integers(self) -> Any:
-        return np.array([not tables.is_floating(self._batch.column(name)) for name in self.names])
-
-    def restore(self, result: Data, target: Schema) -> Data:
-        used = dict(zip(self.names, self._floats, strict=True))
-        names = result_names(self.names, target, result.shape[1])
-        return tables.with_results(self._batch, used, names, result)
+if TYPE_CHECKING:
+    from fastnorm.sources.table_reader import TableReader
 
 
 class TableFiles(FileSource):
-    suffixes = tables.SUFFIXES
+    _mirrors = False  # whether the result is a folder, with a file for each of the source's
 
     @staticmethod
     def accepts(data: Data) -> bool:
-        return is_stored(data) and is_table(source(data).items[0])
+        return isinstance(data, Files) and is_table(data.items[0])
 
     def __init__(self, data: Data, reading: Reading) -> None:
         super().__init__(data, reading)
         if reading.axes not in (None, (0,), (-2,), (0, 1)):
             raise ValueError(f"a table is reduced over its rows, so axis cannot be {reading.axes}")
-        self.names = reading.names or self.files.columns  # or else the first file's numeric ones
-        self.headings: list[str] = []  # all of that file's columns
+        choice, fitted = self.reading.choice, reading.schema and reading.schema.columns
+        if fitted and (set(choice.named or fitted) - set(choice.excluded) != set(fitted)):
+            raise ValueError(
+                f"the columns {listing(fitted)} were fitted, and columns= or exclude= cannot "
+                "change that; the others pass through, and select gives a transform for fewer"
+            )
+        optional.import_optional("pyarrow", "reading tables")
 
-    def _batches(self) -> Generator[Chunk, None, None]:
-        dialect = self.files.dialect
-        for path in self.files.items:
-            with files.naming_errors(path):
-                batches, before = tables.batches(path, dialect), 0
-                first = next(batches)
-                self.names = names = tables.choose_columns(path, first, self.names, dialect)
-                self.headings = self.headings or first.schema.names
-                sums, last = np.zeros(len(names)), None
-                for batch in itertools.chain([first], batches):
-                    chunk = _BatchChunk(batch, names, dialect, before)
-                    if len(batch):
-                        with np.errstate(all="ignore"):
-                            sums += chunk.x.sum(axis=0, where=chunk.x == chunk.x)
-                        last, before = (batch[-1:], chunk.x[-1]), before + len(batch)
-                    yield chunk
-                if last:
-                    tables.refuse_totals(*last, sums)
+    def reader(self) -> "TableReader":
+        from fastnorm.sources.table_reader import TableReader
+
+        reader = TableReader(self.files, self.reading)
+        self.reading = reader.reading  # with the columns settled, for later passes
+        return reader
 
     def pieces(self) -> Iterable[Data]:
-        return prefetch.read_ahead(self._batches())
+        return self.reader().chunks()
+
+    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+        with on_one_thread():  # the others are reading
+            return super()._fold(summarize, merge)
+
+    def staged(
+        self, destination: PathLike, overwrite: bool
+    ) -> contextlib.AbstractContextManager[Path]:
+        path, slash = Path(destination), os.fspath(destination).endswith(("/", os.sep))
+        refuse_source_as_destination(path, (*self.files.items, *self.files.folders))
+        self._mirrors = slash or path.is_dir() or bool(self.files.root and not path.suffix)
+        if not (self._mirrors or tables.format_of(path)):
+            raise ValueError(
+                f"destination must end in one of {', '.join(tables.SUFFIXES)} for this source, "
+                "or in / for a folder"
+            )
+        if self._mirrors and path.is_file():
+            raise ValueError(f"destination {path} is a file, and not a folder")
+        if self._mirrors and len(set(self.files.layout())) < len(self.files.items):
+            raise ValueError("a file is named twice, and a folder can hold only one result for it")
+        if path.is_dir():  # it is replaced whole
+            present = {each.relative_to(path) for each in path.rglob("*") if not each.is_dir()}
+            if others := present - set(self.files.layout()):
+                raise ValueError(f"destination {path} holds {min(others)}, which would be lost")
+        return files.staging(path, overwrite or (path.is_dir() and not any(path.iterdir())))
+
+    def _results(
+        self, chunks: Iterable[Chunk], function: ChunkFunction, target: Schema | None
+    ) -> Iterator[tuple[int, tables.Table]]:
+        """Each with the number of its file."""
+        for chunk in with_progress(chunks, self.reading.progress):
+            with on_one_thread():
+                result = self.reading.chunk(chunk).map(function, target)
+            yield result
 
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> None:
-        batches = super().map(function, target)
-        first = next(batches)
-        with tables.writing(out, first.schema, self.files.dialect) as write:
-            for batch in itertools.chain([first], batches):
-                if sorted(batch.schema.names) != sorted(first.schema.names):
-                    raise ValueError("cannot join tables that have different columns")
-                write(batch)
+        reader, dialect = self.reader(), self.files.dialect
+        with contextlib.closing(reader.whole_chunks(None if self._mirrors else out)) as chunks:
+            results = self._results(chunks, function, target)
+            if not self._mirrors:
+                return tables.write_table(out, (table for _, table in results), dialect)
+            layout = self.files.layout()
+            for number, group in itertools.groupby(results, lambda result: result[0]):
+                (path := out / layout[number]).parent.mkdir(parents=True, exist_ok=True)
+                tables.write_table(path, (table for _, table in group), dialect)

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm import engines
-from fastnorm.arrays.frames import column_names
+from fastnorm.arrays.frames.choice import Choice, choice_of
 from fastnorm.core import archive
 from fastnorm.core.arguments import check_flags, non_negative
+from fastnorm.core.optional import import_optional
 from fastnorm.core.schema import as_axes, schema_of
-from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Device, Floats, Names, PathLike
+from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Device, File, Floats, Names
 from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.formulas.rules import mean_and_variance
@@ -23,6 +24,7 @@ from fastnorm.statistics import covariance
 from fastnorm.statistics.summary import Summary, merge_summaries, summarize_source
 
 OUT_OF_RANGE = "beyond the range of float64; multiply the data by a constant first"
+COLUMNS = "count", "mean", "std", "min", "max"
 NO_COVARIANCE = "these statistics have no covariance; take them with cov=True"
 
 
@@ -63,10 +65,11 @@ class Stats:
         so_far = self._summary
         schema, provisional = (so_far.schema, so_far.empty) if so_far else (None, False)
         plain = type(chunk) is np.ndarray and chunk.dtype.char in "fd" and chunk.size
-        if plain and schema and weights is device is None and not (provisional or self._cov):
+        plain = plain and weights is device is None and not (provisional or self._cov)
+        if plain and schema and not schema.missing:
             axes = schema.reduced_axes(chunk.shape, "data")  # a source costs more than a row
             return self._add(Summary(schema, engines.cpu.moments(chunk, None, None, axes)))
-        reading = Reading(self._axes, schema, None, weights, None, provisional)
+        reading = Reading(self._axes, schema, Choice(open_ended=True), weights, None, provisional)
         return self.add_source(open_source(chunk, reading, (Stream,)), device)
 
     def add_source(self, source: Source, device: Device = None) -> Self:
@@ -154,16 +157,25 @@ class Stats:
         np.fill_diagonal(matrix, std / std)
         return matrix
 
+    def to_frame(self) -> Any:
+        """A pandas DataFrame of count, mean, std, min and max, with a row for each feature."""
+        pandas, schema = import_optional("pandas", "to_frame"), self.summary().schema
+        index = schema.names and list(schema.names)
+        if len(schema.feature_shape) > 1:
+            index = pandas.MultiIndex.from_product(list(map(range, schema.feature_shape)))
+        fixed = 0 + self  # so that an update in another thread cannot come between the columns
+        return pandas.DataFrame({name: np.ravel(getattr(fixed, name)()) for name in COLUMNS}, index)
+
     def __repr__(self) -> str:
         if not (s := self._summary) or s.empty:
             return f"<Stats over axis {self._axes}, with no data yet>"
         fewest, most = s.moments[0].min(), s.moments[0].max()
         count = f"{most:,.15g}" if fewest == most else f"{fewest:,.15g} to {most:,.15g}"
         extra = ", with covariance" if self._cov else ""
-        return f"<Stats of data shaped {s.schema}, count {count}{extra}>"
+        return f"<Stats of data shaped {s.schema}, count {count}{extra}{s.schema.described()}>"
 
-    def save(self, path: PathLike) -> None:
-        """Write an `.npz` file, atomically, that `fastnorm.load` reads."""
+    def save(self, path: File) -> None:
+        """Write an `.npz` that `fastnorm.load` reads: to a binary file or, atomically, a path."""
         archive.write(path, self.__getstate__())
 
     def __getstate__(self) -> archive.Members:
@@ -225,6 +237,7 @@ def stats(
     weights: Data = None,
     cov: bool = False,
     columns: ColumnNames = None,
+    exclude: ColumnNames = None,
     device: Device = None,
     progress: bool | None = None,
 ) -> Stats:
@@ -232,7 +245,7 @@ def stats(
 
     `weights` are frequencies. They have the shape of the reduced axes or of the first of them,
     or broadcast to the data; for chunks, pass one array for all or an iterable with one for each.
-    `columns` picks a table's columns, which by default are its numeric ones.
+    `columns` picks a table's columns, which by default are its numeric ones, less `exclude`.
     `cov` adds the covariance between features, which needs one weight for each whole sample.
     Data on a GPU is read there; `device="cuda"` streams host data through one.
     `progress` shows or hides a bar over the chunks; by default long work shows it on a terminal.
@@ -241,5 +254,5 @@ def stats(
     array([ 1., 10.])
     """
     total = Stats(axis, cov=cov)
-    reading = Reading(total.axis, None, column_names(columns), weights, progress)
+    reading = Reading(total.axis, None, choice_of(columns, exclude), weights, progress)
     return total.add_source(open_source(data, reading), device)

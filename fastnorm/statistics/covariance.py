@@ -36,9 +36,13 @@ def merged(a_moments: Floats, a: Scatter, b_moments: Floats, b: Scatter) -> Scat
     return Scatter(matrix, max(a.resolution, b.resolution))
 
 
+class IncompleteSamplesError(ValueError):
+    pass
+
+
 def refuse_missing(missing: Array, schema: Schema) -> None:
     if missing.any():
-        raise ValueError(
+        raise IncompleteSamplesError(
             f"a covariance needs complete samples, but {schema.label(missing.argmax())} has "
             "NaN or masked values; drop or fill those samples, or give them a weight of 0"
         )

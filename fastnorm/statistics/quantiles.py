@@ -1,5 +1,6 @@
 """Exact quantiles of any source that can be read more than once."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnorm import engines, sources
-from fastnorm.arrays import device, frames
+from fastnorm.arrays import device
 from fastnorm.arrays.columns import ColumnMatrix
+from fastnorm.arrays.frames.choice import Choice, NotFeaturesError, choice_of
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import arguments, schema
 from fastnorm.core.slabs import kept_items, slab_along, slabs
@@ -71,12 +73,12 @@ def _in_groups(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
 
 
 def summary_and_quantiles(
-    data: Data, q: Floats, axes: Axes, columns: ColumnNames
+    data: Data, q: Floats, axes: Axes, choice: Choice
 ) -> tuple[Summary, Floats]:
     """The quantiles have the shape (len(q), features)."""
     if isinstance(data, Stats):
         raise TypeError("quantiles need the data itself, which a Stats does not keep")
-    source = sources.open_source(data, Reading(axes, None, frames.column_names(columns)))
+    source = sources.open_source(data, Reading(axes, None, choice))
     if not source.repeatable:
         raise TypeError(
             "quantiles read the data several times, and an iterator can be read only once; pass an "
@@ -88,7 +90,8 @@ def summary_and_quantiles(
             at_ranks = functools.partial(sparse.order_statistics, chunk.x, chunk.axes)
             return summary, _interpolate(at_ranks, Moments(*summary.moments), q)
         moments, values = _in_groups(chunk, q)
-        return summary_of(chunk, moments), values
+        with contextlib.suppress(NotFeaturesError):  # a fold starts again without them
+            return summary_of(chunk, moments), values
     summary = Stats(axes).add_source(source).summary()
     if summary.empty:
         return summary, np.full((len(q), summary.schema.features), np.nan)
@@ -96,7 +99,12 @@ def summary_and_quantiles(
 
 
 def quantiles(
-    data: Data, q: ArrayLike, axis: AxisLike = 0, *, columns: ColumnNames = None
+    data: Data,
+    q: ArrayLike,
+    axis: AxisLike = 0,
+    *,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Floats:
     """Exact quantiles that skip NaN, with the shape and values of `np.nanquantile`, in float64.
 
@@ -107,5 +115,6 @@ def quantiles(
            [ 3., 25.]])
     """
     levels = arguments.probabilities(q, "q")
-    summary, values = summary_and_quantiles(data, levels.ravel(), schema.as_axes(axis), columns)
+    axes, choice = schema.as_axes(axis), choice_of(columns, exclude)
+    summary, values = summary_and_quantiles(data, levels.ravel(), axes, choice)
     return values.reshape(levels.shape + summary.schema.feature_shape)[()]

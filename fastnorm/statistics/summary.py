@@ -1,10 +1,14 @@
 """`Summary`: the immutable value inside a `Stats`. One is taken of each chunk, and they merge."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastnorm import engines
+from fastnorm.arrays.frames.choice import NotFeaturesError
+from fastnorm.core import missing
+from fastnorm.core.dtypes import EXACT_INTEGERS
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Device, Floats
 from fastnorm.engines.cpu.summaries import merge_moments
@@ -15,7 +19,6 @@ from fastnorm.sources.weights import broadcast_weights
 from fastnorm.statistics import covariance
 from fastnorm.statistics.covariance import Scatter, merged
 
-EXACT_INTEGERS = 2.0**53  # float64 holds them all, up to this
 _FEWEST_STEPS = 2**20  # of float64 across a feature's range, for rounding not to show
 
 
@@ -47,13 +50,23 @@ class Summary(NamedTuple):
         places = {name: i for i, name in enumerate(self.schema.names or ())}
         if places.keys() != set(names):
             raise ValueError(f"cannot merge statistics of the columns {names} and {tuple(places)}")
-        order, scatter, ranges = [places[name] for name in names], self.scatter, self.integer_ranges
-        moments, ranges = (
-            self.moments.take(order, axis=1),
-            None if ranges is None else ranges[order],
+        return self.only(np.array([places[name] for name in names]))
+
+    def only(self, features: NDArray[Any]) -> "Summary":
+        scatter, ranges = self.scatter, self.integer_ranges
+        scatter = scatter and scatter._replace(matrix=scatter.matrix[np.ix_(features, features)])
+        ranges = None if ranges is None else ranges[features]
+        moments = self.moments.take(features, axis=1)
+        return Summary(self.schema.only(features), moments, scatter, self.weighted, ranges)
+
+    def unfilled(self) -> list[str]:
+        """The columns that were chosen automatically and have no values."""
+        names = self.schema.names or ()
+        return (
+            [names[i] for i in np.flatnonzero(self.moments[0] == 0)]
+            if self.schema.automatic
+            else []
         )
-        scatter = scatter and scatter._replace(matrix=scatter.matrix[np.ix_(order, order)])
-        return Summary(self.schema, moments, scatter, self.weighted, ranges)
 
 
 def _integer_ranges(chunk: Chunk, moments: Floats) -> Floats | None:
@@ -64,6 +77,8 @@ def _integer_ranges(chunk: Chunk, moments: Floats) -> Floats | None:
     rounded &= wide if np.shape(wide) == rounded.shape else np.any(wide)
     if not rounded.any():
         return None
+    if chunk.schema.automatic and chunk.names:
+        raise NotFeaturesError([chunk.names[i] for i in np.flatnonzero(rounded)])
     # Different integers can all round to one float, and would then pass for a constant.
     ranges = chunk.integer_ranges() if (rounded & (m.low == m.high)).any() else 0
     return np.where(rounded, ranges, np.nan)
@@ -106,7 +121,11 @@ def merge_summaries(a: Summary, b: Summary) -> Summary:
             b = b.in_order(schema.names)
         if schema.shape != b.schema.shape:
             raise ValueError(f"cannot merge statistics of data with shapes {schema} and {b.schema}")
+        marks = missing.joined(schema.missing, b.schema.missing)
         schema = schema if schema.names else b.schema
+        automatic = schema.automatic and (b.schema.automatic or not b.schema.names)
+        if (marks, automatic) != (schema.missing, schema.automatic):
+            schema = schema._replace(missing=marks, automatic=automatic)
     scatter = a.scatter and b.scatter and merged(a.moments, a.scatter, b.moments, b.scatter)
     moments, ranges = merge_moments(b.moments, a.moments), a.integer_ranges
     if weighted:

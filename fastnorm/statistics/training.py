@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastnorm.arrays.frames import column_names
+from fastnorm.arrays.frames.choice import choice_of
 from fastnorm.core.arguments import numbers
 from fastnorm.core.schema import Schema, as_axes
 from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats
@@ -62,18 +62,25 @@ def checked_training(method: str, summary: Summary | None) -> Training:
     if not (summary and summary.moments[0].any()):
         raise ValueError(f"cannot fit {method}: the data is empty, all NaN or of zero weight")
     summary.refuse_rounded_integers()
+    if summary.schema.automatic:  # a column with no values is then no feature, and passes through
+        summary = (
+            summary.only(np.flatnonzero(summary.moments[0])) if summary.unfilled() else summary
+        )
+        summary = summary._replace(schema=summary.schema._replace(automatic=False))
     return Training(method, summary)
 
 
-def training(method: str, data: Data, axis: AxisLike, columns: ColumnNames) -> Training:
+def training(
+    method: str, data: Data, axis: AxisLike, columns: ColumnNames, exclude: ColumnNames
+) -> Training:
     """From data, from its `Stats`, or from a `Training` that is ready."""
     if isinstance(data, Training):
         return data
     axes = as_axes(axis)
     if not isinstance(data, Stats):
-        source = open_source(data, Reading(axes, None, column_names(columns)))
+        source = open_source(data, Reading(axes, None, choice_of(columns, exclude)))
         return checked_training(method, summarize_source(source))
-    if columns is not None:
+    if columns is not None or exclude is not None:
         raise ValueError("columns must be chosen when the statistics are taken, or by select")
     if axes != (0,) and not data.reduces(axes):
         raise ValueError(f"axis is {axis}, but the statistics were taken over {data.axis}")

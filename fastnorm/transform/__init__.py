@@ -6,15 +6,16 @@ from typing import Any, NoReturn
 
 from fastnorm import engines
 from fastnorm.arrays.device import part_of
+from fastnorm.arrays.frames.choice import Choice
 from fastnorm.core import archive, arguments, dtypes, slabs
 from fastnorm.core.schema import Schema, feature_label
-from fastnorm.core.types import Array, Axes, Data, Device, FloatType, Ints, Names, PathLike
+from fastnorm.core.types import Array, Axes, Data, Device, File, FloatType, Ints, Names, PathLike
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import Domain
 from fastnorm.formulas.moments import Moments
 from fastnorm.sources import open_input, open_source
 from fastnorm.sources.chunk import Chunk
-from fastnorm.sources.files import FileSource, is_stored, staged_result
+from fastnorm.sources.files import FileSource, is_stored
 from fastnorm.sources.source import Reading
 
 
@@ -78,7 +79,8 @@ class Transform(abc.ABC):
     ) -> None:
         """Transform files into one file, in bounded memory. It appears only once it is complete.
 
-        A table's columns are matched by name, and those that were not fitted pass through.
+        A table's columns are matched by name, and those that were not fitted pass through. If the
+        destination of several tables is a folder, it mirrors their layout.
         """
         arguments.check_flags(inverse=inverse)
         if not is_stored(source):
@@ -86,7 +88,7 @@ class Transform(abc.ABC):
         schema, target = self._schemas(inverse)
         files = open_source(source, Reading(schema=schema, progress=progress, transforming=True))
         assert isinstance(files, FileSource)
-        with staged_result(destination, files.files.items, overwrite, files.suffixes) as path:
+        with files.staged(destination, overwrite) as path:
             files.map(functools.partial(self._map_chunk, inverse, dtype, device), target, path)
 
     def _schemas(self, inverse: bool) -> tuple[Schema, Schema]:
@@ -101,8 +103,15 @@ class Transform(abc.ABC):
         function = functools.partial(self._map_chunk, inverse, dtype, device)
         return open_input(x, None, schema).map(function, target, out)
 
-    def save(self, path: PathLike) -> None:
-        """Write an `.npz` file, atomically, that `fastnorm.load` reads."""
+    def on_columns(self, x: Data, out: Data, dtype: FloatType, choice: Choice) -> Data:
+        # A transform without names takes whichever columns it is given.
+        if self.names or not choice.given:
+            return self(x, out=out, dtype=dtype)
+        function = functools.partial(self._map_chunk, False, dtype, None)
+        return open_input(x, None, self.schema, choice).map(function, self.result_schema, out)
+
+    def save(self, path: File) -> None:
+        """Write an `.npz` that `fastnorm.load` reads: to a binary file or, atomically, a path."""
         archive.write(path, self.__getstate__())
 
     @abc.abstractmethod

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastnorm import engines
 from fastnorm.core import archive, dtypes, optional, slabs
-from fastnorm.core.schema import Schema, component_names
+from fastnorm.core.schema import Schema, component_names, element_names
 from fastnorm.core.types import Data, Floats, Names
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import CurveMap, Product, centering
@@ -66,6 +66,8 @@ def _component_schema(schema: Schema, components: int) -> Schema:
     first = next((axis for axis, size in enumerate(schema.shape) if size is not None), None)
     kept = (axis for axis, size in enumerate(schema.shape) if size is None or axis == first)
     result = Schema(tuple(components if axis == first else None for axis in kept))
+    if schema.lists and len(schema.columns or ()) == 1:
+        return result._replace(lists=schema.lists).named(element_names(schema.lists[0], components))
     return result.named(schema.names and component_names(components))
 
 
@@ -94,7 +96,8 @@ class Whitening(Transform):
             array.flags.writeable = False
         rotates_back = not method.startswith("pca")
         forward, inverse = form.products(mean, scale, rotates_back)
-        result = schema if rotates_back else _component_schema(schema, forward.width)
+        result = schema._replace(missing=())
+        result = result if rotates_back else _component_schema(schema, forward.width)
         vars(self).update(method=method, schema=schema, result_schema=result, eps=eps)
         vars(self).update(eigenvalues=eigenvalues, rank=int(np.count_nonzero(eigenvalues)))
         vars(self).update(_mean=mean, _scale=scale, _form=form, _products=(forward, inverse))
@@ -138,7 +141,8 @@ class Whitening(Transform):
 
     def __repr__(self) -> str:
         ends = f"{self.schema} to {self.result_schema}"
-        return f"<Transform {self.method} whitening of {ends}, rank {self.rank}, eps={self.eps:g}>"
+        found = f"rank {self.rank}, eps={self.eps:g}{self.schema.described()}"
+        return f"<Transform {self.method} whitening of {ends}, {found}>"
 
     def __getstate__(self) -> archive.Members:
         members = {"mean": self._mean, "scale": self._scale, **self._form._asdict()}

@@ -7,7 +7,7 @@ from numbers import Integral
 
 import numpy as np
 
-from fastnorm.arrays.frames import column_names
+from fastnorm.arrays.frames.choice import choice_of
 from fastnorm.core import arguments, schema
 from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats
 from fastnorm.engines.cpu.runtime.threads import note_blas_call
@@ -92,6 +92,7 @@ def whiten(
     n_components: float | None = None,
     ddof: float = 0,
     columns: ColumnNames = None,
+    exclude: ColumnNames = None,
 ) -> Whitening:
     """Decorrelate the features, giving each principal direction the gain 1 / sqrt(variance + eps).
 
@@ -107,9 +108,9 @@ def whiten(
     ddof = arguments.non_negative(ddof, "ddof")
     held = None
     if isinstance(data, Stats):
-        train = training("whiten", data, axis, columns)
+        train = training("whiten", data, axis, columns, exclude)
     else:
-        source = open_source(data, Reading(schema.as_axes(axis), None, column_names(columns)))
+        source = open_source(data, Reading(schema.as_axes(axis), None, choice_of(columns, exclude)))
         summary, held = gathering.gather(source, may_hold=method != "cholesky")
         train = checked_training("whiten", summary)
     std = _deviations(train, ddof)

@@ -12,7 +12,7 @@ from fastnorm.formulas.moments import Moments
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.source import Reading, Source
 from fastnorm.statistics import covariance
-from fastnorm.statistics.summary import Summary, merge_summaries, summarize
+from fastnorm.statistics.summary import Summary, merge_summaries, summarize, summarize_source
 from fastnorm.whitening import spectrum
 
 
@@ -64,5 +64,13 @@ def _merge(a: _Part, b: _Part) -> _Part:
 
 
 def gather(source: Source, may_hold: bool) -> tuple[Summary | None, FewSamples | None]:
-    whole = source.fold(functools.partial(_part_of, may_hold), _merge)
+    fold = functools.partial(source.fold, functools.partial(_part_of, may_hold), _merge)
+    try:
+        whole = fold()
+    except covariance.IncompleteSamplesError:
+        plain = summarize_source(source) if source.can_leave_out() else None
+        if not (plain and plain.unfilled()):
+            raise
+        source.leave_out(plain.unfilled())
+        whole = fold()
     return (whole.summary, whole.joined() if whole.held else None) if whole else (None, None)

@@ -1,6 +1,8 @@
 """The command line."""
 
+import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,3 +73,37 @@ def test_info(capsys):
 def test_a_flag_is_true_or_false(setting):
     with pytest.raises(SystemExit, match="must be True or False"):
         cli.main(["fit", "standard", write("x.csv", CSV), "-o", "t.npz", "--set", setting])
+
+
+def test_quantiles_exclude_and_show(capsys):
+    cli.main(["stats", write("x.csv", CSV), "--exclude", "b", "--quantiles", "0.5", "--json"])
+    found = json.loads(capsys.readouterr().out)
+    assert (found["names"], found["q0.5"]) == (["a"], [3])
+    cli.main(["fit", "minmax", "x.csv", "-o", "t.npz", "--missing", "-200"])
+    fn.stats("x.csv").save("s.npz")
+    for name, row in ("t.npz", ["b", "10", "30"]), ("s.npz", ["b", "2", "25", "15", "10", "40"]):
+        cli.main(["show", name])
+        assert capsys.readouterr().out.splitlines()[-1].split() == row
+    cli.main(["show", "t.npz", "--json"])
+    assert json.loads(capsys.readouterr().out)["missing"] == ["-200"]
+
+
+def test_standard_input_and_output(monkeypatch, capsysbinary):
+    def piped(data, line):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+        cli.main(line.split())
+        return capsysbinary.readouterr().out
+
+    Path("t.npz").write_bytes(piped(b"k,a\nx,0\ny,2\nz,4\n", "fit robust - -o -"))
+    assert piped(b"k,a\nw,3\n", "apply t.npz - -") == b"k,a\nw,0.5\n"
+    assert piped(b'{"a":3}', "apply t.npz - - --format jsonl") == b'{"a":0.5}\n'
+    with pytest.raises(SystemExit, match="cannot read standard input: line 2 has 1 cell"):
+        piped(b"k,a\n3\n", "apply t.npz - -")
+    assert not capsysbinary.readouterr().out
+
+
+@pytest.mark.parametrize("command", [["fit", "standard"], ["spectrum"]])
+def test_the_output_is_never_the_source(command):
+    with pytest.raises(SystemExit, match="is also the source"):
+        cli.main([*command, write("v.csv", CSV), "-o", "v.csv", "--overwrite"])
+    assert Path("v.csv").read_text() == CSV

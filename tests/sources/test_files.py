@@ -1,4 +1,4 @@
-"""Files as sources and destinations, and the command line."""
+"""Files as sources and destinations."""
 
 import os
 import signal
@@ -11,10 +11,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
-from fastnorm.sources.formats import arrays, tables
+from fastnorm.sources.formats import arrays
 from tests import awkward, reference
 
-h5py, zarr, pandas, Image = map(pytest.importorskip, ["h5py", "zarr", "pandas", "PIL.Image"])
+h5py, zarr, Image = map(pytest.importorskip, ["h5py", "zarr", "PIL.Image"])
 X = awkward.values((200, 3, 4), missing=0.05)
 CSV = 'id,a,note,b\nx01,1,"=1+1, ""said"" she",10\nx02,3,,NA\nx03,8,plain,40\n'
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, limits and /proc")
@@ -23,7 +23,6 @@ posix = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, limits
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch, tmp_path):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 1500)
-    monkeypatch.setattr(tables, "BATCH_CELLS", 1)
     monkeypatch.chdir(tmp_path)
 
 
@@ -89,69 +88,6 @@ def test_through_a_gpu(where):
     reference.assert_transformed(read("y.npy"), reference.standardize(X[:40]))
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
-def test_tables_match_by_name_and_pass_the_rest_through(suffix):
-    fn.fit.minmax(write("train.csv", CSV)).save("t.npz")
-    t = fn.load("t.npz")
-    assert t.names == ("a", "b")
-    t.apply(write("test.csv", 'b,note,extra,a\n25,"=1, ""x""",1.50,8\n,007,2,1\n'), f"out{suffix}")
-    text = {"dtype": {"note": str, "extra": str}, "sep": "\t" if suffix == ".tsv" else ","}
-    out = (
-        pandas.read_parquet("out.parquet")
-        if suffix == ".parquet"
-        else pandas.read_csv(f"out{suffix}", **text)
-    )
-    assert list(out) == ["b", "note", "extra", "a"]
-    assert_array_equal(out[["a", "b"]], [[1, 0.5], [0, np.nan]])
-    assert out[["note", "extra"]].to_numpy().tolist() == [['=1, "x"', "1.50"], ["007", "2"]]
-    assert_array_equal(fn.stats(f"out{suffix}", columns=["a"]).mean(), [0.5])
-    assert t.select("b").inverse(0.5) == 25
-
-
-def test_statistics_merge_by_name():
-    a, b = write("a.csv", "u,v\n1,10\n2,30\n"), write("b.csv", "v,u\n50,6\n")
-    for s in fn.stats([a, b], cov=True), fn.stats(a, cov=True) + fn.stats(b, cov=True):
-        assert s.names == ("u", "v")
-        assert_allclose(s.cov(1), np.cov([[1, 2, 6], [10, 30, 50]]))
-
-
-def test_components_of_a_table_and_back():
-    t = fn.fit.whiten(write("a.csv", "u,k,v\n1,p,10\n2,q,30\n6,r,35\n"), method="pca")
-    t.apply("a.csv", "z.parquet")
-    assert list(pandas.read_parquet("z.parquet")) == ["k", "component_1", "component_2"]
-    t.apply("z.parquet", "back.csv", inverse=True)
-    assert_allclose(pandas.read_csv("back.csv")[["u", "v"]], [[1, 10], [2, 30], [6, 35]])
-
-
-def test_late_decimals_and_a_late_stray_cell():
-    body = "a,b\n" + "1,2\n" * 30_000
-    assert fn.stats(write("x.csv", body + "0.5,2\n")).min()[0] == 0.5
-    with pytest.raises(
-        ValueError, match=r"x.csv: column 'b' has 'oops' in data row 30001.*missing="
-    ):
-        fn.stats(write("x.csv", body + "1,oops\n"))
-
-
-@pytest.mark.parametrize(
-    ("text", "message", "options"),
-    [
-        ("a;b\n1,5;2\n2,5;4\n", "'1,5' in data row 1.*decimal=','", {"decimal": ","}),
-        ("Sales,\na,b\n1.5,2\n2.5,4\n", "'a' in data row 1.*skip=", {"skip": 1}),
-        ("a,b\n1.5,2\n?,3\n2.5,4\n", r"'\?' in data row 2", {"missing": ["?"]}),
-        ("1.5,2\n2.5,4\n", "pass header=True or header=False", {"header": False}),
-        ("\ufeffa,b\r\n 1.5 ,2\r\n+2.5,4\r\n\r\n", None, {}),
-        ("a,b,\n1.5,2,\n2.5,4,\n", None, {}),
-        ("Sales\n\na\tb\n1.5\t2\n2.5\t4\n", None, {}),
-    ],
-)
-def test_csv_as_people_save_it(text, message, options):
-    write("x[1].csv", text)
-    if message:
-        with pytest.raises(ValueError, match=message):
-            fn.stats("x[1].csv")
-    assert_array_equal(fn.stats(fn.source("x[1].csv", **options)).mean(), [2, 3])
-
-
 def test_errors_name_the_file_or_the_feature():
     t = fn.fit.log(write("x.csv", CSV))
     with h5py.File(write("x.h5", X), "a") as file:
@@ -160,9 +96,9 @@ def test_errors_name_the_file_or_the_feature():
     for call, message in [
         (lambda: fn.stats("x.h5"), r"2 datasets; pass dataset= as one of \['g/x', 'other'\]"),
         (lambda: fn.stats("none*.npy"), "no file is named or matches"),
-        (lambda: fn.stats(write("x.txt", CSV)), "must end in one of"),
+        (lambda: fn.stats(write("x.xls", CSV)), "must end in one of"),
         (lambda: fn.stats(write("y.csv", "k,a\np,1\nq,2\nTotal,3\n")), "'Total', is the total"),
-        (lambda: fn.stats(X, columns=["a"]), "columns is for tables"),
+        (lambda: fn.stats(X, columns=["a"]), "columns and exclude are for tables"),
         (lambda: fn.stats(fn.source(write("y.csv", "a;b\n1.234;1\n"), decimal=",")), "'1.234'"),
         (lambda: t.apply(write("y.csv", "a\n1\n"), "z.csv"), "y.csv: it has no columns named 'b'"),
         (
@@ -252,12 +188,3 @@ def test_a_folder_of_images(tmp_path):
     os.truncate("cats/5.png", 80)
     with pytest.raises(ValueError, match=r"cannot read .*5\.png"):
         fn.image.stats(tmp_path)
-
-
-@pytest.mark.parametrize(
-    "rows", [b"1,2\r\n3,4\n5,6\r\n", b"1,2\n  \n3,4\n \n", b"1,2\n3,4,5\n6,7\n"]
-)
-def test_uneven_lines_are_named_as_the_cause(tmp_path, rows):
-    (tmp_path / "x.csv").write_bytes(b"a,b\n" + rows)
-    with pytest.raises(ValueError, match=r"too many or too few.*only spaces.*mixed line endings"):
-        fn.stats(tmp_path / "x.csv")

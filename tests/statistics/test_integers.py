@@ -41,7 +41,7 @@ def test_on_any_engine(backend):
 @pytest.mark.parametrize("library", [pd, pl])
 def test_frames_name_the_column(library, rows):
     frame = library.DataFrame(TABLE)[:rows]
-    for call in fn.standardize, StandardScaler().fit:
+    for call in lambda x: fn.standardize(x, columns=["x", "t"]), StandardScaler().fit:
         with pytest.raises(ValueError, match="feature 't' has integers near"):
             call(frame)
 
@@ -49,9 +49,12 @@ def test_frames_name_the_column(library, rows):
 def test_streams_files_and_dask(tmp_path):
     (frame := pd.DataFrame(TABLE)).to_parquet(tmp_path / "x.parquet")
     one_by_one = (TICKS[i : i + 1] for i in range(1000))
-    for data in one_by_one, tmp_path / "x.parquet", dd.from_pandas(frame, npartitions=3):
+    with refused():
+        fn.fit.standard(one_by_one)
+    for table in tmp_path / "x.parquet", dd.from_pandas(frame, npartitions=3):
+        assert fn.fit.standard(table).names == ("x",)
         with refused():
-            fn.fit.standard(data)
+            fn.fit.standard(table, columns=["t"])
     with refused():
         fn.stats(TICKS).save(tmp_path / "s.npz")
 

@@ -4,7 +4,7 @@ Either way the data is centred first, a block at a time, so nothing cancels and 
 as the data.
 """
 
-import contextlib
+import itertools
 
 import numba
 import numpy as np
@@ -34,10 +34,12 @@ def _flattened(x: Array, axes: Ints) -> Array | None:
     """`x` as (samples, features), if that is a view."""
     if x.ndim == 2 and axes == (0,):
         return x
-    order = (*axes, *kept_items(range(x.ndim), axes))
-    with contextlib.suppress(ValueError):
-        return x.transpose(order).reshape(matrix_shape(x.shape, axes), copy=False)
-    return None
+    kept = kept_items(range(x.ndim), axes)
+    for group in axes, kept:
+        steps = [(x.shape[axis], x.strides[axis]) for axis in group if x.shape[axis] != 1]
+        if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(steps)):
+            return None
+    return x.transpose((*axes, *kept)).reshape(matrix_shape(x.shape, axes))
 
 
 def _over(matrix: Array, shape: Ints, axes: Ints) -> Array:

@@ -1,22 +1,20 @@
 """Folders of images, decoded on threads."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core import files, optional, prefetch
 
-_SUFFIXES = ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
+SUFFIXES = ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"
 
 
 def images_in(folder: Path) -> list[Path]:
     """Every image in and below a folder, sorted by path, except hidden ones."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
     paths = sorted(p for p in found if all(part[0] != "." for part in p.relative_to(folder).parts))
     if not paths:
         raise ValueError(f"{folder} has no images")
@@ -33,7 +31,4 @@ def decode(path: Path) -> NDArray[Any]:
 
 
 def decoded(paths: list[Path]) -> Iterator[NDArray[Any]]:
-    """In order, with only a few in memory at once."""
-    workers = numba.config.NUMBA_NUM_THREADS
-    with ThreadPoolExecutor(workers) as pool:
-        yield from prefetch.in_order(pool, decode, paths, 2 * workers)
+    return prefetch.on_all_threads(decode, paths)
