@@ -3,12 +3,16 @@
 import contextlib
 import os
 import shutil
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
 from fastnorm.core.arguments import check_flags
 from fastnorm.core.types import PathLike
+
+_FLUSH_SECONDS = 0.05
 
 
 @contextlib.contextmanager
@@ -30,6 +34,26 @@ def _flush(path: Path) -> None:
 
 
 @contextlib.contextmanager
+def _flushing(path: Path) -> Iterator[None]:
+    """Let the disk keep up while a file is written, so that little is left to wait for."""
+    done = threading.Event()
+
+    def keep_up() -> None:
+        while not done.wait(_FLUSH_SECONDS):
+            if path.is_file():
+                _flush(path)
+
+    with ThreadPoolExecutor(1) as pool:
+        flusher = pool.submit(keep_up)
+        try:
+            yield
+        finally:
+            done.set()
+    flusher.result()  # a disk reports an error only once
+    _flush(path)
+
+
+@contextlib.contextmanager
 def staging(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
     """A temporary path for a file or folder, which replaces `path` if the block succeeds."""
     check_flags(overwrite=overwrite)
@@ -46,8 +70,8 @@ def staging(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
     folder.mkdir(0o700)
     new, old = folder / f"new{''.join(Path(path).suffixes[-2:])}", folder / "old"
     try:
-        yield new
-        _flush(new)
+        with _flushing(new):
+            yield new
         refuse_existing()
         if target.exists():
             shutil.copymode(target, new)

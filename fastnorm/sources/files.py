@@ -107,6 +107,7 @@ def is_table(item: Any) -> bool:
 
 
 def _check(dialect: Dialect, dataset: str | None, items: Sequence[Any]) -> None:
+    arguments.check_flags(header=False if dialect.header is None else dialect.header)
     if len(kinds := set(map(is_table, items))) != 1:
         raise ValueError("the files must be all tables or all arrays, and at least one")
     formats = set(map(tables.format_of, items)) if True in kinds else set()
@@ -124,7 +125,6 @@ def _check(dialect: Dialect, dataset: str | None, items: Sequence[Any]) -> None:
         raise ValueError("quote and delimiter must differ")
     if dialect.skip is not None and arguments.non_negative(dialect.skip, "skip") % 1:
         raise ValueError(f"skip must be a number of lines, not {dialect.skip}")
-    arguments.check_flags(header=False if dialect.header is None else dialect.header)
     try:
         codecs.lookup(dialect.encoding)
     except LookupError:

@@ -78,7 +78,7 @@ def test_columns_match_by_name_and_others_pass_through(library):
         t(train[["x"]])
     with pytest.raises(TypeError, match="column 'id' holds"):
         fn.stats(train, columns=["id"])
-    with pytest.raises(ValueError, match=r"none of the frame's columns \['id'\]"):
+    with pytest.raises(ValueError, match=r"none of the columns \['id'\]"):
         fn.stats(train[["id"]])
     with pytest.raises(ValueError, match="feature 'y' contains infinity"):
         fn.standardize(library.DataFrame({"id": ["a"], "x": [1.0], "y": [np.inf]}))

@@ -86,7 +86,7 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path, name):
     ("name", "change", "message"),
     [
         ("stats", {"format": "other"}, "not saved by fastnorm"),
-        ("stats", {"version": 2}, "format version 2.*upgrade"),
+        ("stats", {"version": 3}, "format version 3.*upgrade"),
         ("stats", {"version": "1"}, "'version' has the wrong type"),
         ("stats", {"kind": "model"}, "kind 'model' is unknown"),
         ("stats", {"moments": None}, "'moments' is missing"),

@@ -45,7 +45,8 @@ def as_matrix(table: Any, order: str) -> NDArray[Any]:
     """Integers and floats as a new matrix of floats, with NaN for nulls."""
     if not len(table):
         return np.empty((0, table.num_columns))
-    batch = table if isinstance(table, pa.RecordBatch) else table.combine_chunks().to_batches()[0]
+    batches = [table] if isinstance(table, pa.RecordBatch) else table.to_batches()
+    batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
     return batch.to_tensor(null_to_nan=True, row_major=order == "C").to_numpy()
 
 

@@ -15,6 +15,7 @@ Column: TypeAlias = Any
 
 MISSING = "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_TEXT_TYPES = {pa.string().id, pa.large_string().id, pa.string_view().id}
 _WHOLE = r"^[+-]?\d+$"
 # With separators, currency or a percent sign: meant as a number, but not safe to read as one.
 _DRESSED = (
@@ -28,7 +29,7 @@ _PLAIN = r"^-?((0|[1-9]\d*)(\.\d+([eE][+-]?\d+)?|[eE][+-]\d+)?|inf)$"
 
 
 def is_text(kind: Any) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind.id in _TEXT_TYPES
 
 
 def _count(text: Column, pattern: str) -> int:

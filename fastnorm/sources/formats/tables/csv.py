@@ -61,7 +61,7 @@ class File(TableFile):
         self._schema, self._start = pa.schema(_fields(headings)), start + len(first)
         self._keys = list(map(str, range(len(headings))))  # headings may repeat
         # Each column of a block has a cost of its own, so wide files need more rows in one.
-        self._block_bytes = text.BLOCK_BYTES * min(len(headings) // 128 + 1, 8)
+        self._block_bytes = text.BLOCK_BYTES * min(len(headings) // 256 + 1, 4)
 
     @property
     def schema(self) -> Any:
@@ -97,7 +97,7 @@ class File(TableFile):
         return self._text.blocks(self._start, size, self._quoting.last_record_end)
 
     def head(self, numbers: Numbers) -> Table:
-        return self._parser(None, numbers)(next(self._blocks(self._block_bytes // 4)))
+        return self._parser(None, numbers)(next(self._blocks(self._block_bytes // 8)))
 
     def parts(self, places: Sequence[int] | None, numbers: Numbers) -> Iterator[Part]:
         parse, tail = self._parser(places, numbers), b""

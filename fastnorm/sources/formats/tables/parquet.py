@@ -14,17 +14,27 @@ from . import Dialect, Numbers, Part, Table, TableFile
 
 PART_BYTES = 2**23
 _GROUP_BYTES = 2**24  # of a written row group, unless it is very wide
-_FEWEST_ROWS = 256
+_PAGE_ROWS = 2**17  # up to here a column can be one page, and batches would only add copies
+_HEAD_ROWS = 256
+_SAMPLE_ROWS = 2**12
+
+
+def _fewest_rows(columns: int) -> int:
+    """Each column of a batch has a cost of its own, so wide tables need larger ones."""
+    return min(4 * columns, max(2 * PART_BYTES // (8 * columns), 128))
 
 
 class File(TableFile):
     def __init__(self, path: Path, dialect: Dialect) -> None:
         super().__init__(path, dialect)
-        with open(path, "rb") as file:
-            file.seek(max(file.seek(0, 2) - 4, 0))
+        with pa.OSFile(str(path)) as file:
+            file.seek(max((size := file.size()) - 4, 0))
             if file.read() not in (b"PAR1", b"PARE"):
                 raise ValueError("it is truncated, or not a Parquet file")
-        with pq.ParquetFile(path) as parquet:
+            file.seek(0)
+            # A small file is read once and for all, since opening it is much of its cost.
+            self._bytes = file.read_buffer(size) if size < PART_BYTES // 8 else None
+            parquet = pq.ParquetFile(file if self._bytes is None else pa.BufferReader(self._bytes))
             self._metadata, self._schema = parquet.metadata, parquet.schema_arrow
 
     @property
@@ -32,13 +42,14 @@ class File(TableFile):
         return self._schema
 
     def _opened(self, **options: Any) -> Any:
-        return pq.ParquetFile(self.path, metadata=self._metadata, pre_buffer=False, **options)
+        source = self.path if self._bytes is None else pa.BufferReader(self._bytes)
+        return pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, **options)
 
     def head(self, numbers: Numbers) -> Table:
         first: list[Any] = []
         if not all(map(pa.types.is_floating, self._schema.types)):
             with self._opened(buffer_size=2**16) as parquet:
-                first += itertools.islice(parquet.iter_batches(_FEWEST_ROWS), 1)
+                first += itertools.islice(parquet.iter_batches(_HEAD_ROWS), 1)
         return pa.Table.from_batches(first, self._schema)
 
     def parts(self, places: Sequence[int] | None, numbers: Numbers) -> Iterator[Part]:
@@ -63,10 +74,15 @@ class File(TableFile):
             if own <= 2 * PART_BYTES:
                 small, size = [*small, i], size + own
                 continue
-            rows = max(group.num_rows * PART_BYTES // own, min(_FEWEST_ROWS, group.num_columns))
-            with self._opened(buffer_size=2**16 if group.num_columns < 2**10 else 0) as parquet:
-                for batch in parquet.iter_batches(rows, [i], names):
+            rows = max(group.num_rows * PART_BYTES // own, _fewest_rows(group.num_columns))
+            with self._opened(buffer_size=2**16) as parquet:
+                if group.num_rows <= _PAGE_ROWS:
+                    batches = parquet.read_row_group(i, names).to_batches(rows)
+                else:
+                    batches = parquet.iter_batches(rows, [i], names)
+                for batch in batches:
                     yield functools.partial(chosen, pa.Table.from_batches([batch]))
+                del batches
         if small or not self._metadata.num_rows:
             yield functools.partial(read, small)
 
@@ -83,11 +99,17 @@ def _row_groups(tables: Iterator[Table]) -> Any:
         yield pa.concat_tables(held)
 
 
+def _may_repeat(sample: Any) -> bool:
+    """Trying a dictionary on floats that do not would take most of the time to write them."""
+    if sample.type not in (pa.float32(), pa.float64()):
+        return True
+    return bool(2 * len(sample.unique()) < len(sample))
+
+
 def write(path: Path, tables: Iterator[Table], dialect: Dialect) -> None:
     first = next(tables)
-    # Scaled values hardly repeat, and finding that out would take most of the time.
-    floats = [pa.types.is_floating(getattr(k, "value_type", k)) for k in first.schema.types]
-    repeating = [name for name, skip in zip(first.column_names, floats, strict=True) if not skip]
+    sample = zip(first.column_names, first[:_SAMPLE_ROWS].columns, strict=True)
+    repeating = [name for name, column in sample if _may_repeat(column)]
     with pq.ParquetWriter(path, first.schema, use_dictionary=repeating) as writer:
         for group in prefetch.read_ahead(_row_groups(itertools.chain([first], tables))):
             writer.write_table(group)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fastnorm.core import prefetch
 from . import COMPRESSIONS, Table
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**21
 LONGEST_RECORD = 2**26
 # How many of the bytes make whole records, given whether the file ends there.
 Cut: TypeAlias = Callable[[bytes, bool], int]
