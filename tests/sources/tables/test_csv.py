@@ -192,7 +192,7 @@ def test_floats_are_written_exactly(monkeypatch, threads, dtype):
     pd.DataFrame(x, columns=list("abc")).to_parquet("x.parquet")
     fn.fit.standard(np.ones((1, 3)), center=False).apply("x.parquet", "y.csv")
     assert rows_of("y.csv")[6][0] == ""
-    found = pd.read_csv("y.csv", float_precision="round_trip").to_numpy(dtype)
+    found = pd.read_csv("y.csv").to_numpy(dtype)
     assert_array_equal(found, x)
 
 
