@@ -86,12 +86,15 @@ def _torchvision(x, *steps):
     return partial(v2.Compose([*steps, *last]), torch.from_numpy(x).permute(0, 3, 1, 2))
 
 
-def opencv_vgg(x):
-    cv2 = _opencv()
-    width = round(256 * x.shape[2] / x.shape[1])
+def opencv_vgg_step(height, width):
+    cv2, width = _opencv(), round(256 * width / height)
     crop = np.s_[16:240, (width - 224) // 2 : (width - 224) // 2 + 224]
     subtract = partial(cv2.subtract, src2=(*VGG_MEAN, 0), dtype=cv2.CV_32F)
-    return threaded(lambda image: subtract(cv2.resize(image, (width, 256))[crop]), x)
+    return lambda image: subtract(cv2.resize(image, (width, 256))[crop])
+
+
+def opencv_vgg(x):
+    return threaded(opencv_vgg_step(*x.shape[1:3]), x)
 
 
 def tensorflow_inception(x):

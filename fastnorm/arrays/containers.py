@@ -58,7 +58,8 @@ class Container:
             return data
         refuse_masked_items(data, argument)
         try:
-            values = np.asarray(data)
+            foreign = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
+            values = np.from_dlpack(data) if foreign else np.asarray(data)
         except ValueError as error:
             raise ValueError(f"{argument} is not a rectangular array: {error}") from None
         if values.dtype.kind in "OUS" and values.ndim == 0:
@@ -159,3 +160,17 @@ def container_of(data: Data) -> Container:
         if is_instance(data, module, name):
             return container
     return _CUDA_INTERFACE if hasattr(data, "__cuda_array_interface__") else PLAIN
+
+
+def in_kind(data: Data, result: Data) -> Data:
+    """A new result as an array of the library of `data`, if that is JAX or another with DLPack."""
+    if (
+        isinstance(data, np.ndarray)
+        or type(result) is type(data)
+        or not hasattr(data, "__dlpack__")
+    ):
+        return result
+    if hasattr(data, "__array_namespace__"):
+        return data.__array_namespace__().asarray(result, device=data.device)
+    library = sys.modules[type(data).__module__.partition(".")[0]]
+    return library.from_dlpack(result) if hasattr(library, "from_dlpack") else result

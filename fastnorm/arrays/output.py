@@ -1,7 +1,5 @@
 """An array's memory, and an output for its result, both checked before any kernel sees them."""
 
-import os
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,20 +27,10 @@ def unwrap(data: Data, argument: str) -> tuple[Array, Array | None]:
     return values, container.mask(data)
 
 
-def _is_array(data: Data) -> bool:
-    if hasattr(data, "__array__"):
+def is_array(data: Data) -> bool:
+    if hasattr(data, "__array__") or hasattr(data, "__dlpack__"):
         return bool(getattr(data, "ndim", 1))  # a NumPy or PyTorch scalar is a number
     return hasattr(data, "__cuda_array_interface__") or sparse.is_sparse(data)
-
-
-def is_chunked(data: Data) -> bool:
-    """Whether `data` yields arrays. A list of numbers, or of lists of them, is one array."""
-    if isinstance(data, list | tuple):
-        return any(_is_array(first) or isinstance(first, Mapping) for first in data[:1])
-    if hasattr(data, "__array__") or _is_array(data):
-        return False
-    whole = str, bytes, os.PathLike, Mapping, memoryview, range
-    return isinstance(data, Iterable) and not isinstance(data, whole)
 
 
 def float_dtype(dtype: Any, for_tensor: bool = False) -> DType:

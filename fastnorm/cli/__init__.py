@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -24,11 +25,15 @@ _FLAGS = "columns|exclude|dataset|delimiter|decimal|skip|missing|encoding|quote"
 _FORMATS = "csv", "tsv", "txt", "jsonl", "parquet", "arrow", "arrows", "npy"
 
 
+def _axis(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?\d+", text) else text
+
+
 def _add_reading(parser: argparse.ArgumentParser, fits: bool) -> None:
     group = parser.add_argument_group("reading")
     group.add_argument("--columns", nargs="+", metavar="NAME", help="default: all numeric ones")
     group.add_argument("--exclude", nargs="+", metavar="NAME", help="columns to leave out")
-    group.add_argument("--dataset", metavar="NAME", help="the array in an HDF5 or Zarr file")
+    group.add_argument("--dataset", metavar="NAME", help="the array in HDF5, NetCDF or Zarr")
     group.add_argument("--delimiter", metavar="CHARACTER", help="of a CSV file; default: detected")
     group.add_argument("--decimal", choices=[".", ","], default=".", metavar="MARK", help=". or ,")
     group.add_argument("--skip", type=int, metavar="LINES", help="lines above a CSV file's header")
@@ -37,8 +42,11 @@ def _add_reading(parser: argparse.ArgumentParser, fits: bool) -> None:
     group.add_argument("--encoding", default="utf-8", metavar="NAME", help="default: utf-8")
     group.add_argument("--quote", default='"', metavar="CHARACTER", help="or '' for none")
     group.add_argument("--format", choices=_FORMATS, default="csv", help="of -; default: csv")
+    group.add_argument(
+        "--no-exif", dest="exif", action="store_false", help="do not turn photographs"
+    )
     if fits:
-        group.add_argument("--axis", type=int, nargs="+", default=[0], help="the axes to reduce")
+        group.add_argument("--axis", type=_axis, nargs="+", default=[0], help="numbers or names")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     for each in apply, show:
         each.add_argument("file", metavar="FILE", help="what `fit` saved")
     for each in stats, fit, apply, spectrum:
-        kinds = "array or table files, a folder, a glob, or - for standard input"
+        kinds = "files of arrays, tables or images, a folder, a glob, or - for standard input"
         each.add_argument("paths", nargs="+", metavar="PATH", help=kinds)
         _add_reading(each, fits=each is not apply)
     apply.add_argument("output", metavar="DESTINATION", help="a file, a folder, or -")
@@ -93,6 +101,8 @@ def _one_line(error: Exception) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    # As an exception, it removes a partial result on its way out.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         from fastnorm.cli import commands, streams
 
@@ -105,3 +115,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"fastnorm: {_one_line(error)}")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, before)

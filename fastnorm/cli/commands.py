@@ -21,9 +21,7 @@ from fastnorm.cli.report import print_json, print_table
 from fastnorm.core import arguments, files, optional
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Floats
-from fastnorm.sources.files import Files, is_folder, refuse_source_as_destination
-from fastnorm.sources.formats import images
-from fastnorm.sources.formats.tables import datasets
+from fastnorm.sources.files import Files, refuse_source_as_destination
 from fastnorm.sources.source import Reading
 from fastnorm.sources.table_files import TableFiles
 from fastnorm.statistics import COLUMNS
@@ -73,13 +71,6 @@ def info(_: Namespace) -> None:
         print(f"{name:<12}{value}")
 
 
-def _holds_images(path: Path) -> bool:
-    if not is_folder(path):
-        return False
-    suffixes = {each.suffix.lower() for each in datasets.files_in(path)}
-    return not suffixes.isdisjoint(images.SUFFIXES)
-
-
 def _print_stats(s: fn.Stats, as_json: bool, quantiles: dict[str, Floats]) -> None:
     values = {name: np.asarray(getattr(s, name)()) for name in COLUMNS} | quantiles
     if as_json:
@@ -89,10 +80,6 @@ def _print_stats(s: fn.Stats, as_json: bool, quantiles: dict[str, Floats]) -> No
 
 
 def stats(options: Namespace) -> None:
-    if _holds_images(Path(options.paths[0])):
-        if options.quantiles:
-            raise ValueError("--quantiles is for arrays and tables, not for a folder of images")
-        return _print_stats(fn.image.stats(options.paths), options.json, {})
     levels = arguments.probabilities(options.quantiles or [0], "--quantiles")
     s, quantiles = fn.stats(source := _source(options), options.axis, device=options.device), {}
     schema = s.summary().schema

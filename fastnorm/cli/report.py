@@ -17,11 +17,15 @@ def print_json(fields: Mapping[str, Any], values: Mapping[str, Any]) -> None:
     print(json.dumps({**fields, **finite}))
 
 
+def _label(schema: Schema, feature: int, index: tuple[int, ...]) -> str:
+    if schema.feature_dims:
+        return schema.label(feature).removeprefix("feature ")
+    return schema.names[feature] if schema.names else ",".join(map(str, index)) or "all"
+
+
 def print_table(schema: Schema, values: Mapping[str, Any]) -> None:
     places = zip(range(_MOST_ROWS), np.ndindex(schema.feature_shape), strict=False)
-    labels = [
-        schema.names[i] if schema.names else ",".join(map(str, at)) or "all" for i, at in places
-    ]
+    labels = [_label(schema, feature, index) for feature, index in places]
     width = max(map(len, ["feature", *labels]))
     print(f"{'feature':<{width}}" + "".join(f"{name:>15}" for name in values))
     styles = [">15," if name == "count" else ">15.7g" for name in values]

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core.files import replacing
+from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import File, Floats, Names, PathLike
 
@@ -28,6 +29,9 @@ def members_of(kind: str, schema: Schema | None, **members: Any) -> Members:
         shape = np.array([-1 if size is None else size for size in schema.shape], np.int64)
         members |= {"shape": shape, "names": schema.names, "automatic": schema.automatic or None}
         members |= {"lists": schema.lists or None, "missing": schema.missing or None}
+    if schema and (labels := schema.labels):
+        members["dims"] = labels.dims
+        members |= {f"coordinate_{labels.dims.index(d)}": c for d, c in labels.coords.items()}
     present = {name: value for name, value in members.items() if value is not None}
     return {"format": "fastnorm", "version": VERSION, "kind": kind, **present}
 
@@ -112,19 +116,30 @@ class Saved:
     def integers(self, name: str) -> tuple[int, ...]:
         return tuple(self._take(name, "i", 1).tolist())
 
-    def _texts(self, name: str) -> Names:
+    def texts(self, name: str) -> Names:
         if name not in self:
             return None
         self._take(name, "U", 1)
         return tuple(map(str, self._members[name]))  # a pickle keeps a final NUL
 
+    def _labels(self, shape: tuple[int | None, ...]) -> Labels | None:
+        if not (dims := self.texts("dims")):
+            return None
+        self.require(len(set(dims)) == len(dims) == len(shape), "'dims' do not fit")
+        coords = {}
+        for axis, dim in enumerate(dims):
+            if (name := f"coordinate_{axis}") in self:
+                coords[dim] = self._take(name, "biufUSMm", 1)
+                self.require(len(coords[dim]) == shape[axis], f"{name!r} does not fit")
+        return Labels(dims, coords)
+
     def schema(self) -> Schema:
         sizes = self.integers("shape")
         self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, "'shape' is not a shape")
         shape = tuple(None if size == -1 else size for size in sizes)
-        names, automatic = self._texts("names"), "automatic" in self and self.flag("automatic")
-        lists, missing = self._texts("lists") or (), self._texts("missing") or ()
-        schema = Schema(shape, None, lists, missing, automatic).named(names)
+        names, automatic = self.texts("names"), "automatic" in self and self.flag("automatic")
+        lists, missing = self.texts("lists") or (), self.texts("missing") or ()
+        schema = Schema(shape, None, lists, missing, automatic, self._labels(shape)).named(names)
         self.require(schema.names == names, "'names' do not fit")
         return schema
 

@@ -34,11 +34,11 @@ def threads() -> int:
 
 
 def on_all_threads(
-    work: Callable[[Any], Item], inputs: Iterable[Any]
+    work: Callable[[Any], Item], inputs: Iterable[Any], ahead: int | None = None
 ) -> Generator[Item, None, None]:
     """`map`, in order, with only a few results in memory at once."""
     with ThreadPoolExecutor(threads()) as pool:
-        yield from in_order(pool, work, inputs, 2 * threads())
+        yield from in_order(pool, work, inputs, min(ahead or 2 * threads(), 2 * threads()))
 
 
 def read_ahead(items: Generator[Item, None, None]) -> Iterator[Item]:

@@ -4,11 +4,12 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastnorm.core.labels import Labels
 from fastnorm.core.types import Axes, AxisLike, Ints, Names
 
 _Shape: TypeAlias = tuple[int | None, ...]
@@ -22,9 +23,10 @@ class Schema(NamedTuple):
     lists: tuple[str, ...] = ()  # the columns whose elements are features, named as "state[0]"
     missing: tuple[str, ...] = ()  # the marks that stand for a gap
     automatic: bool = False  # whether the columns were chosen for being numeric, not by name
+    labels: Labels | None = None  # every axis's name, and the features' coordinates
 
     @property
-    def axes(self) -> Axes:
+    def axes(self) -> Ints | None:
         reduced = tuple(axis for axis, size in enumerate(self.shape) if size is None)
         return reduced if self.shape else None
 
@@ -41,7 +43,7 @@ class Schema(NamedTuple):
         fits = names and self.feature_shape == (len(names),)
         if fits:
             return self._replace(names=names)
-        return Schema(self.shape, missing=self.missing)
+        return Schema(self.shape, missing=self.missing, labels=self.labels)
 
     @property
     def columns(self) -> Names:
@@ -54,11 +56,20 @@ class Schema(NamedTuple):
         names = self.names and tuple(self.names[i] for i in features.flat)
         lists = tuple(name for name in spans(names or (), self.lists) if name in self.lists)
         shape = *old[:axis], *features.shape, *old[axis + 1 :]
-        return self._replace(shape=shape, lists=lists).named(names)
+        if labels := self.labels:
+            dims = tuple(dim for i, dim in enumerate(labels.dims) if i != axis or features.ndim)
+            labels = Labels(dims, {d: c[features] for d, c in labels.coords.items() if d in dims})
+        return self._replace(shape=shape, lists=lists, labels=labels).named(names)
+
+    @property
+    def feature_dims(self) -> tuple[str, ...]:
+        dims = self.labels.dims if self.labels else ()
+        return tuple(dim for dim, size in zip(dims, self.shape, strict=False) if size is not None)
 
     def described(self) -> str:
         """What a `repr` adds to the shape."""
         names = f", names={listing(self.columns, 6)}" if self.columns else ""
+        names += f", dims={self.labels.dims}" if self.labels else ""
         return names + (f", missing={list(self.missing)}" if self.missing else "")
 
     def reduced_axes(self, shape: Ints, argument: str, batches: bool = False) -> Ints:
@@ -83,7 +94,12 @@ class Schema(NamedTuple):
     def label(self, feature: int) -> str:
         """How a message names a feature, given its number in C order."""
         index = [int(i) for i in np.unravel_index(feature, self.feature_shape)]
-        return feature_label(index, self.names)
+        if not (self.labels and index):
+            return feature_label(index, self.names)
+        places, coords = zip(self.feature_dims, index, strict=True), self.labels.coords
+        return "feature " + ", ".join(
+            f"{d}={coords[d][i] if d in coords else i}" for d, i in places
+        )
 
     def __str__(self) -> str:
         sizes = ", ".join("*" if size is None else str(size) for size in self.shape)
@@ -91,9 +107,14 @@ class Schema(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def schema_of(shape: Ints, axes: Axes) -> Schema:
-    if axes is None:
+def schema_of(shape: Ints, given: Axes, dims: tuple[str, ...] = ()) -> Schema:
+    if given is None:
         return Schema(())
+    for name in given:
+        if isinstance(name, str) and name not in dims:
+            known = f"the dimensions {dims}" if dims else "no names for its dimensions"
+            raise ValueError(f"axis is {name!r}, but the data has {known}")
+    axes = tuple(dims.index(axis) if isinstance(axis, str) else axis for axis in given)
     for axis in axes:
         if not -len(shape) <= axis < len(shape):
             raise ValueError(f"axis {axis} is out of range for data of shape {shape}")
@@ -121,13 +142,19 @@ def _reduced_axes(fitted: _Shape, shape: Ints, argument: str, batches: bool) -> 
 def as_axes(axis: AxisLike) -> Axes:
     if axis is None:
         return None
-    entries = axis if isinstance(axis, Sequence) else (axis,)
+    entries: Sequence[Any] = (
+        axis if isinstance(axis, Sequence) and not isinstance(axis, str) else (axis,)
+    )
     try:
+        if entries and all(isinstance(each, str) for each in entries):
+            return tuple(map(str, entries))
         if bool not in map(type, entries):
             return tuple(map(operator.index, entries))
     except TypeError:
         pass
-    raise TypeError(f"axis must be an integer, a tuple of integers or None, not {axis!r}")
+    raise TypeError(
+        f"axis must be an integer, a dimension's name, a tuple of either, or None, not {axis!r}"
+    )
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:

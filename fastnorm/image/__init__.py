@@ -1,6 +1,6 @@
 """Images: channel statistics, normalisation, and the preprocessing of pretrained models."""
 
-from fastnorm.image.channels import denormalize, normalize, stats
+from fastnorm.image.channels import denormalize, normalize
 from fastnorm.image.geometry import (
     CenterCrop,
     CentralFraction,
@@ -13,6 +13,7 @@ from fastnorm.image.geometry import (
 )
 from fastnorm.image.presets import preset
 from fastnorm.image.recipe import ColorJitter, Normalization, Recipe
+from fastnorm.image.statistics import stats
 
 __all__ = ["stats", "normalize", "denormalize", "preset", "Recipe", "Normalization", "ColorJitter"]
 __all__ += ["Resize", "ShortSide", "CenterCrop", "CentralFraction"]

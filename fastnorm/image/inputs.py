@@ -1,16 +1,15 @@
 """Any image or batch, on the host or a GPU, as a view: (images, height, width, channels)."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastnorm.arrays import containers, output
+from fastnorm.arrays import output
 from fastnorm.arrays.device import DeviceArray, restrided
-from fastnorm.core.types import Array, Data, DType
-from fastnorm.sources.files import expanded, is_stored
-from fastnorm.sources.formats.images import images_in
+from fastnorm.core.types import Array, Data
+from fastnorm.sources.files import Files, is_stored, source
+from fastnorm.sources.formats.images import MOST_CHANNELS
+from fastnorm.sources.items import is_pillow
 
 LAYOUTS = "hwc", "chw"
 _PLAIN_MODES = "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B"
@@ -22,10 +21,6 @@ def check_layout(layout: str, argument: str) -> None:
         raise ValueError(f"{argument} must be 'hwc' or 'chw', not {layout!r}")
 
 
-def is_pillow(image: Data) -> bool:
-    return containers.is_instance(image, "PIL.Image", "Image")
-
-
 def pixels_of(image: Data) -> Data:
     """A Pillow image as an array of its real colours; anything else as it is."""
     if not is_pillow(image):
@@ -35,12 +30,15 @@ def pixels_of(image: Data) -> Data:
     return np.asarray(image)
 
 
-def image_paths(images: Data) -> list[Path] | None:
-    """The files, if `images` is a folder, a file, a glob or a list of them."""
+def image_files(images: Data, **options: Any) -> Files | None:
+    """The files, if `images` is a folder, a file, a glob, a list of them or their `source`."""
     if not is_stored(images):
         return None
-    paths = expanded(images, os.fspath)
-    return [each for path in paths for each in (images_in(path) if path.is_dir() else [path])]
+    if (found := source(images, **options)).kind != "images":
+        raise ValueError(
+            f"{found.items[0]} is no image; for an array in a file, use fastnorm.stats"
+        )
+    return found
 
 
 def as_batch(x: Array, layout: str, argument: str = "images") -> Array:
@@ -65,14 +63,18 @@ def with_channels(batch: Array, first: int, step: int, count: int) -> Array:
     if isinstance(batch, DeviceArray):
         stride = batch.strides[3]
         return restrided(batch, shape, (*batch.strides[:3], step * stride), first * stride)
-    return batch[..., first::step][..., :count] if step else np.broadcast_to(batch[..., :1], shape)
+    return (
+        batch[..., first::step][..., :count]
+        if step
+        else np.broadcast_to(batch[..., first : first + 1], shape)
+    )
 
 
 def batch_of(data: Data, layout: str) -> tuple[Array, Array]:
     """The memory of `data` as it is, and as a batch."""
     x, mask = output.unwrap(data, "images")
     if mask is not None:
-        raise TypeError("images must not be masked; mark missing pixels of a float image with NaN")
+        raise TypeError("a recipe cannot resample masked images; fill them, or mark gaps with NaN")
     return x, as_batch(x, layout)
 
 
@@ -83,6 +85,13 @@ def looks_transposed(batch: Array, layout: str) -> bool:
     return bool(suspect <= _MOST_COLORS < min(other, channels))
 
 
-def white_of(dtype: DType) -> int | None:
-    """The brightest value of a pixel type, if the type says."""
-    return 2 ** (8 * dtype.itemsize) - 1 if dtype.kind == "u" and dtype.itemsize <= 2 else None
+def other_layout(layout: str) -> str:
+    return "chw" if layout == "hwc" else "hwc"
+
+
+def refuse_many_channels(batch: Array) -> None:
+    if batch.shape[3] > MOST_CHANNELS:
+        raise ValueError(
+            f"these images seem to have {batch.shape[3]} channels; pass layout='chw' if those come "
+            "first, layout='hwc' if there are so many, or x[..., None] for a batch of grey images"
+        )

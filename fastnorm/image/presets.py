@@ -12,9 +12,9 @@ from fastnorm.image.recipe import ColorJitter, Normalization, Recipe
 
 _IMAGENET_MEAN, _IMAGENET_STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 _KERAS = {
-    "caffe": Normalization((123.68, 116.779, 103.939), bgr=True),
-    "tf": Normalization(127.5, 127.5),
-    "torch": Normalization(255 * _IMAGENET_MEAN, 255 * _IMAGENET_STD),
+    "caffe": Normalization((123.68, 116.779, 103.939), white=255, bgr=True),
+    "tf": Normalization(127.5, 127.5, white=255),
+    "torch": Normalization(255 * _IMAGENET_MEAN, 255 * _IMAGENET_STD, white=255),
 }
 _VGG = "vgg*", "resnet_v1_*", "resnet_v2_*"
 _INCEPTION = "inception*", "mobilenet*", "nasnet*", "pnasnet*"
@@ -76,7 +76,7 @@ def preset(
     color = None
     if is_vgg:
         steps = _vgg(sides, train, keep_aspect)
-        normalization = Normalization((123.68, 116.78, 103.94))
+        normalization = Normalization((123.68, 116.78, 103.94), white=255)
     elif is_inception:
         steps, normalization = _inception(sides, train), Normalization(0.5, 0.5, white=1)
         color = ColorJitter() if train else None

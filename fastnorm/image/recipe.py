@@ -5,25 +5,25 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastnorm import engines
-from fastnorm.arrays.device import DeviceArray
+from fastnorm.arrays.containers import in_kind
 from fastnorm.arrays.output import overlaps, prepare_output
 from fastnorm.core import arguments, dtypes
 from fastnorm.core.types import Array, Data, DType, Ints, PathLike
 from fastnorm.engines.cpu.runtime.threads import on_one_thread
-from fastnorm.formulas.pixels import ColorPlan, ImagePlan, Rgb
-from fastnorm.image import inputs
+from fastnorm.image import inputs, resampling
 from fastnorm.image.channels import per_channel
 from fastnorm.image.geometry import Box, Random, Step, View
-from fastnorm.sources.files import staged_result
-from fastnorm.sources.formats.arrays import SUFFIXES, writing
-from fastnorm.sources.formats.images import decoded
+from fastnorm.sources.files import Files, staged_array
+from fastnorm.sources.formats import arrays
+from fastnorm.sources.formats import images as image_formats
+from fastnorm.sources.formats.arrays.stored import Description
+from fastnorm.sources.items import is_pillow
 from fastnorm.sources.source import with_progress
 
 
@@ -41,47 +41,32 @@ class ColorJitter:
 
 @dataclass(frozen=True)
 class Normalization:
-    """(x - mean) / std, in RGB order, for pixels from 0 to `white`; `bgr` then reverses them.
+    """(x - mean) / std for each channel, for pixels from 0 to `white`; `bgr` then reverses them.
 
-    uint8 and uint16 pixels are brought to that range. Floats must be in it already.
+    uint8 and uint16 pixels are brought to that range, and floats must be in it already. It is 255
+    by default, but must be given if the values leave any doubt.
     """
 
     mean: Any = 0.0
     std: Any = 1.0
-    white: float = 255.0
+    white: float | None = None
     bgr: bool = False
 
     def __post_init__(self) -> None:
         arguments.check_flags(bgr=self.bgr)
-        for name in "mean", "std":
-            values = per_channel(getattr(self, name), name, positive=name == "std")
-            if len(values) not in (1, 3):
-                raise ValueError(f"{name} must have one value or three, not {len(values)}")
-            object.__setattr__(self, name, values * (3 // len(values)))
-        if not arguments.non_negative(self.white, "white"):
+        mean, std = per_channel(self.mean, "mean"), per_channel(self.std, "std", positive=True)
+        if len(counts := {len(mean), len(std)} - {1} or {3}) > 1:
+            raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}")
+        for name, values in ("mean", mean), ("std", std):
+            object.__setattr__(self, name, values * (max(counts) // len(values)))
+        if self.white is not None and not arguments.non_negative(self.white, "white"):
             raise ValueError("white must be positive")
 
-
-@functools.lru_cache(maxsize=32)
-def _color_plan(normalization: Normalization, dtype: DType, recolor: bool) -> ColorPlan:
-    white = inputs.white_of(dtype) or normalization.white
-    if not (inputs.white_of(dtype) or dtypes.is_float(dtype)):
-        raise TypeError(f"images must be uint8, uint16 or float, not {dtype}; convert them first")
-    unit = white / normalization.white
-    center = Rgb(*(mean * unit for mean in normalization.mean))
-    gain = Rgb(*(1 / (std * unit) for std in normalization.std))
-    return ColorPlan(center, gain, float(white), recolor, bool(normalization.bgr))
-
-
-def _rgb(batch: Array) -> Array:
-    """Grey is repeated and alpha is dropped."""
-    _, height, width, channels = batch.shape
-    if not (1 <= channels <= 4 and height and width):
-        raise ValueError(
-            f"a recipe takes grey, RGB or RGBA images with their channels last, not of shape "
-            f"{batch.shape[1:]}; if yours are first, pass moveaxis(x, -3, -1)"
-        )
-    return batch if channels == 3 else inputs.with_channels(batch, 0, int(channels > 2), 3)
+    @property
+    def channels(self) -> int | None:
+        """None if it treats any number of them alike."""
+        alike = len(self.mean) == 3 and len(set(self.mean)) == len(set(self.std)) == 1
+        return None if alike else len(self.mean)
 
 
 def _boxes_for(boxes: Any, count: int, single: bool) -> list[tuple[Box, ...]]:
@@ -125,6 +110,8 @@ def _batch_output(out: Data, shape: Ints, dtype: DType) -> Data:
 class Recipe:
     """Preprocessing that computes only the output's pixels, with no image in between.
 
+    Grey and RGBA become RGB, unless `channels` or the normalization has their own count.
+
     >>> from fastnorm.image import CenterCrop, ShortSide
     >>> recipe = Recipe([ShortSide(8), CenterCrop(4)], None, Normalization(0.5, 0.5, white=1))
     >>> recipe(np.zeros((2, 30, 40, 3), np.uint8)).shape
@@ -136,6 +123,7 @@ class Recipe:
     normalization: Normalization = Normalization()
     to_layout: str = "hwc"
     dtype: DTypeLike = np.float32
+    channels: int | None = None  # of the result, where that is not clear from the rest
 
     def __post_init__(self) -> None:
         inputs.check_layout(self.to_layout, "to_layout")
@@ -143,53 +131,82 @@ class Recipe:
         if not all(isinstance(step, Step) for step in self.geometry):
             raise TypeError(f"geometry must hold steps from fastnorm.image, not {self.geometry}")
 
-    def _plan(
-        self, batches: list[Array], rng: Any, boxes: list[tuple[Box, ...]]
-    ) -> list[ImagePlan]:
-        """Make every random choice, image by image."""
-        steps, plans = tuple(self.geometry), list[ImagePlan]()
+    def _kept(self, batch: Array, layout: str, has_alpha: bool) -> int:
+        """How many channels the result has."""
+        _, height, width, given = batch.shape
+        if not (height and width):
+            raise ValueError(f"a recipe takes images with pixels, not of shape {batch.shape[1:]}")
+        usual = 3 if given in (1, 3) or (has_alpha and given <= 4) else given
+        kept = self.channels or self.normalization.channels or usual
+        fits = kept == given or (kept == 3 and given <= 4 and (usual == 3 or self.channels))
+        doubtful = given > image_formats.MOST_CHANNELS or inputs.looks_transposed(batch, layout)
+        said = self.channels or self.normalization.channels
+        if self.normalization.channels not in (None, kept):
+            raise ValueError(
+                f"channels is {kept}, but the normalization has {self.normalization.channels}"
+            )
+        if not fits or (doubtful and not said):
+            raise ValueError(
+                f"this recipe is for {said or 'a few'} channels, not for images of shape "
+                f"{batch.shape[1:]} with their channels last; pass layout='chw' if they come "
+                "first, or give the recipe channels="
+            )
+        return kept
+
+    def _draw(
+        self, batches: Sequence[Array], rng: Any, boxes: list[tuple[Box, ...]]
+    ) -> list[tuple[Any, ...]]:
+        """Make every random choice, image by image: the end of each one's ImagePlan."""
+        steps, choices = tuple(self.geometry), list[tuple[Any, ...]]()
         moves = any(step.draws() for step in steps)
         rng = np.random.default_rng(rng) if moves or self.color else None
-        for batch in batches:
-            count, height, width, _ = batch.shape
-            address = batch.address if isinstance(batch, DeviceArray) else batch.ctypes.data
-            step, row, pixel, channel = batch.strides
+        for count, height, width, _ in (batch.shape for batch in batches):
             fixed = None if moves else _fixed_view(steps, height, width)
-            for index in range(count):
-                view = fixed or _view(steps, View.whole(height, width, boxes[len(plans)]), rng)
+            for _ in range(count):
+                view = fixed or _view(steps, View.whole(height, width, boxes[len(choices)]), rng)
                 color = self.color.draw(rng) if self.color else (0.0, 1.0)
-                geometry = view.down, view.across, bool(view.antialias), view.flip
-                memory = address + index * step, row, pixel, channel
-                plans.append(ImagePlan(*memory, *geometry, *color))
-        return plans
+                choices.append((view.down, view.across, bool(view.antialias), view.flip, *color))
+        return choices
 
     def __call__(
-        self, images: Data, rng: Any = None, out: Data = None, *, boxes: ArrayLike | None = None
+        self,
+        images: Data,
+        rng: Any = None,
+        out: Data = None,
+        *,
+        boxes: ArrayLike | None = None,
+        layout: str = "hwc",
     ) -> Data:
         """Process one image or a batch. A list of any sizes, or a folder, gives a batch.
 
         `rng` is a seed or a NumPy Generator; without one, each call draws fresh entropy. `boxes`
         are an image's objects for `DistortedBox`, or a list of them for each image.
         """
-        if paths := inputs.image_paths(images):
+        inputs.check_layout(layout, "layout")
+        if files := inputs.image_files(images):
             if boxes is not None:
                 raise ValueError("boxes need decoded images, not paths")
-            return self._of_files(paths, rng, functools.partial(_batch_output, out), None)
+            return self._of_files(files, rng, functools.partial(_batch_output, out), None)
+        return self._run(images, rng, out, boxes, layout, has_alpha=True)
+
+    def _run(
+        self, images: Data, rng: Any, out: Data, boxes: Any, layout: str, has_alpha: bool
+    ) -> Data:
         listed = isinstance(images, list | tuple)
-        given = [inputs.pixels_of(image) for image in (images if listed else [images])]
-        if not given:
+        if not (given := list(images) if listed else [images]):
             raise ValueError("images is empty")
-        arrays, batches = zip(*(inputs.batch_of(image, "hwc") for image in given), strict=True)
-        x, engine = arrays[0], engines.choose_strided(arrays[0])
-        if len({(type(each), each.dtype, getattr(each, "stream", 0)) for each in arrays}) > 1:
+        layouts = ["hwc" if is_pillow(image) else layout for image in given]
+        given = list(map(inputs.pixels_of, given))
+        memories, batches = zip(*map(inputs.batch_of, given, layouts), strict=True)
+        x, engine = memories[0], engines.choose_strided(memories[0])
+        if len({(type(each), each.dtype, getattr(each, "stream", 0)) for each in memories}) > 1:
             raise TypeError("images must all have the same dtype, device and stream")
-        sources = [engine.readable_images(_rgb(batch)) for batch in batches]
-        if len({source.device for source in sources}) > 1:
-            raise ValueError("images must all be on the same GPU")
-        color = _color_plan(self.normalization, x.dtype, self.color is not None)
+        kept, *others = {self._kept(batch, layout, has_alpha) for batch in batches}
+        if others:
+            raise ValueError("images must all have the same number of channels")
         count, single = sum(batch.shape[0] for batch in batches), not listed and len(x.shape) < 4
-        plans = self._plan(sources, rng, _boxes_for(boxes, count, single))
-        sizes = {(plan.down.size, plan.across.size) for plan in plans}
+        choices = self._draw(batches, rng, _boxes_for(boxes, count, single))
+        sizes = {(down.size, across.size) for down, across, *_ in choices}
         if not sizes:  # an empty batch has a shape too
             whole = View.whole(*batches[0].shape[1:3])
             sizes = {_view(tuple(self.geometry), whole, np.random.default_rng(0)).size}
@@ -198,27 +215,44 @@ class Recipe:
                 f"the results would have the sizes {sorted(sizes)}; pass one image at a time"
             )
 
-        one = (*sizes.pop(), 3) if self.to_layout == "hwc" else (3, *sizes.pop())
+        one = (*sizes.pop(), kept) if self.to_layout == "hwc" else (kept, *sizes.pop())
         dtype, shape = self.dtype if out is None else None, one if single else (count, *one)
         result, memory = prepare_output(given[0], x, None, out, dtype, engine, shape, order="C")
-        if out is not None and any(overlaps(memory, each) for each in arrays):
+        if out is not None and any(overlaps(memory, each) for each in memories):
             raise ValueError("out must not overlap the images")
+        options = self.normalization, x.dtype, self.color is not None
+        triples = [resampling.triples_for(*options, batch.shape[3], kept) for batch in batches]
         if count:
-            engine.resample(plans, color, sources[0], inputs.as_batch(memory, self.to_layout))
-        return result
+            target = inputs.as_batch(memory, self.to_layout)
+            for alike in zip(*triples, strict=True):
+                resampling.resample(engine, batches, alike, choices, target)
+            resampling.refuse_overflow(triples[0], batches, target)
+        return in_kind(given[0], result) if out is None else result
 
-    def _of_files(self, paths: list[Path], rng: Any, create: Any, progress: bool | None) -> Data:
-        rng, target = np.random.default_rng(rng), None
-        for i, image in enumerate(with_progress(decoded(paths), progress, len(paths), "image")):
-            with on_one_thread():  # the others decode
-                result = self(image[None], rng)
-            if target is None:
-                target = create((len(paths), *result.shape[1:]), result.dtype)
-            if result.shape[1:] != target.shape[1:]:
-                raise ValueError(
-                    f"{paths[i]} gives the shape {result.shape[1:]}, unlike those before it"
-                )
-            target[i : i + 1, :, :, :] = result
+    def _of_files(self, files: Files, rng: Any, create: Any, progress: bool | None) -> Data:
+        if files.dialect.missing or files.choice.given:
+            raise ValueError("a recipe takes neither missing= nor columns=")
+        rng, target, done = np.random.default_rng(rng), None, 0
+        count, decoded = (
+            image_formats.count_pages(files.items),
+            image_formats.decoded(files.items, files.exif),
+        )
+        for path, pixels, _ in with_progress(decoded, progress, len(files.items), "image"):
+            place = slice(done, done := done + len(pixels))
+            try:
+                with on_one_thread():  # the others decode
+                    direct = target[place] if isinstance(target, np.ndarray) else None
+                    result = self._run(pixels, rng, direct, None, "hwc", has_alpha=False)
+                if target is None:
+                    target = create((count, *result.shape[1:]), result.dtype)
+                if result.shape[1:] != target.shape[1:]:
+                    raise ValueError(
+                        f"it gives the shape {result.shape[1:]}, unlike those before it"
+                    )
+            except (ValueError, TypeError) as error:
+                raise type(error)(f"{path}: {error}") from None
+            if direct is None:
+                target[place, :, :, :] = result
         return target
 
     def apply(
@@ -230,13 +264,14 @@ class Recipe:
         overwrite: bool = False,
         progress: bool | None = None,
     ) -> None:
-        """Process a folder of images, in sorted order, into one `.npy`, HDF5 or Zarr array."""
-        if not (paths := inputs.image_paths(source)):
+        """Process a folder of images, in sorted order, into one array in a file."""
+        if not (files := inputs.image_files(source)):
             raise TypeError(f"source must be a folder or paths, not {type(source).__name__}")
         with contextlib.ExitStack() as stack:
-            path = stack.enter_context(staged_result(destination, paths, overwrite, SUFFIXES))
+            path = stack.enter_context(staged_array(destination, files.items, overwrite, "data"))
 
             def create(shape: Ints, dtype: DType) -> Any:
-                return stack.enter_context(writing(path, shape, dtype, (1, *shape[1:]), None))
+                array = Description(shape, dtype, (1, *shape[1:]))
+                return stack.enter_context(arrays.writing(path, array))
 
-            self._of_files(paths, rng, create, progress)
+            self._of_files(files, rng, create, progress)

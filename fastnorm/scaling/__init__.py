@@ -27,6 +27,7 @@ _MAX_SHORTCUTS = 16
 class Scaling(Transform):
     """A transform that sends each value through its own feature's curve."""
 
+    elementwise = True
     _family: str
     _rows: Floats  # of parameters, with a column for each feature
     _constants: tuple[float, ...]

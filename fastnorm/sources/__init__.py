@@ -6,14 +6,23 @@ from fastnorm.arrays.frames.choice import AUTOMATIC, Choice
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Axes, Data
 from fastnorm.sources.array_files import ArrayFiles
-from fastnorm.sources.dask import DaskArray, DaskFrame
+from fastnorm.sources.dask import DaskArray, DaskFrame, LazyDataArray
 from fastnorm.sources.files import FileSource, is_stored, source
+from fastnorm.sources.image_files import ImageFiles
 from fastnorm.sources.memory import InMemory, Stream
 from fastnorm.sources.source import Reading, Source
 from fastnorm.sources.table_files import TableFiles
 
 # The first that accepts the data takes it.
-KINDS: list[type[Source]] = [DaskArray, DaskFrame, TableFiles, ArrayFiles, Stream, InMemory]
+KINDS: list[type[Source]] = [
+    TableFiles,
+    ImageFiles,
+    ArrayFiles,
+    DaskArray,
+    DaskFrame,
+    LazyDataArray,
+]
+KINDS += [Stream, InMemory]
 
 
 def open_source(data: Data, reading: Reading, never: tuple[type[Source], ...] = ()) -> Source:
@@ -27,7 +36,12 @@ def open_source(data: Data, reading: Reading, never: tuple[type[Source], ...] = 
 
 
 def open_input(
-    x: Data, axes: Axes, schema: Schema | None = None, choice: Choice = AUTOMATIC
+    x: Data,
+    axes: Axes,
+    schema: Schema | None = None,
+    choice: Choice = AUTOMATIC,
+    subsets: bool = False,
 ) -> Source:
     """For data that is transformed into a result of its own kind."""
-    return open_source(x, Reading(axes, schema, choice, transforming=True), (Stream, FileSource))
+    reading = Reading(axes, schema, choice, transforming=True, subsets=subsets)
+    return open_source(x, reading, (Stream, FileSource))

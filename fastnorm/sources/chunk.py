@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnorm.arrays import sparse
 from fastnorm.arrays.columns import ColumnMatrix
-from fastnorm.arrays.containers import is_instance
+from fastnorm.arrays.containers import in_kind, is_instance
 from fastnorm.arrays.frames import frame_of, is_series
 from fastnorm.arrays.frames.base import OTHER, Frame
 from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, find_columns, plan_results
@@ -17,6 +17,7 @@ from fastnorm.arrays.output import check_out, float_dtype, prepare_output, unwra
 from fastnorm.arrays.sparse import is_sparse
 from fastnorm.core import missing
 from fastnorm.core.dtypes import EXACT_INTEGERS, is_wide_integer, result_dtype
+from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema, element_names, result_names, spans
 from fastnorm.core.types import Array, Data, Ints, Names
 from fastnorm.engines.cpu.sparse import copy_of_indices, may_have_repeats
@@ -32,6 +33,7 @@ class Chunk:
 
     names: Names = None  # of its features, if it is a table
     lists: tuple[str, ...] = ()  # the columns whose elements are features
+    labels: Labels | None = None  # of the dimensions of `x`
     # Its source sets these.
     schema: Schema
     axes: Ints  # the reduced ones
@@ -46,6 +48,9 @@ class Chunk:
         if isinstance(self.x, ColumnMatrix):
             self.x = self.x.whole()
         return self
+
+    def arrange(self, fitted: Schema, subsets: bool) -> None:
+        """Bring labelled dimensions into the fitted order. With `subsets`, labels may be absent."""
 
     def mark_gaps(self, marks: missing.Marks) -> None:
         """Read NaN wherever one of the marks stands."""
@@ -72,7 +77,7 @@ class Chunk:
         values = self.x if self.mask is None else np.ma.array(self.x, mask=self.mask)
         return np.ma.filled(values.max(self.axes) - values.min(self.axes), 0).ravel()
 
-    def labels(self, axis: int) -> Any:
+    def index(self, axis: int) -> Any:
         """The pandas index along an axis, if it has one."""
         return None
 
@@ -85,7 +90,7 @@ class Chunk:
 
     def restore(self, result: Data, target: Schema) -> Data:
         """A new result, which has the schema `target`, as the kind of data that came in."""
-        return result
+        return in_kind(self.data, result)
 
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:
         if out is not None:
@@ -144,7 +149,7 @@ class FrameChunk(Chunk):
         large = ((head >= EXACT_INTEGERS) | (head <= -EXACT_INTEGERS)).any(axis=0)
         return [self.names[i] for i in np.flatnonzero(large & wide)]
 
-    def labels(self, axis: int) -> Any:
+    def index(self, axis: int) -> Any:
         if not isinstance(self.frame, PandasFrame) or (axis and self.lists):
             return None
         return self.frame.native.columns[self.places] if axis else self.frame.native.index

@@ -15,12 +15,15 @@ from typing import Any
 
 import numpy as np
 
+from fastnorm.arrays import xarray
 from fastnorm.arrays.containers import is_instance
+from fastnorm.core.optional import import_optional
 from fastnorm.core.schema import Schema
 from fastnorm.core.slabs import kept_items
 from fastnorm.core.types import Data, Ints
 from fastnorm.engines.cpu.runtime.threads import on_one_thread
 from fastnorm.sources.chunk import Chunk, ChunkFunction
+from fastnorm.sources.labelled import arranged, labelled_result
 from fastnorm.sources.source import (
     NOT_A_TABLE,
     Merge,
@@ -30,7 +33,7 @@ from fastnorm.sources.source import (
     Summarize,
     merge_all,
 )
-from fastnorm.sources.weights import aligned_shape, by_label, by_position
+from fastnorm.sources.weights import aligned_shape, by_dimension, by_label, by_position
 
 _FAN_IN = 8
 
@@ -138,6 +141,47 @@ class DaskArray(_Collection):
             new_axes={i: size for i, size in zip(indices, shape, strict=True) if i >= x.ndim},
             concatenate=True,
             meta=np.empty((0,) * len(shape), transform(blank).dtype),
+        )
+
+
+class LazyDataArray(Source):
+    """One whose values are in Dask, or are in a file and are to stay lazy."""
+
+    @staticmethod
+    def accepts(data: Data) -> bool:
+        return xarray.is_data_array(data) and xarray.is_lazy(data)
+
+    def __init__(self, data: Data, reading: Reading) -> None:
+        super().__init__(data, reading)
+        import_optional("dask.array", "a lazy result")
+        chunked = data if data.chunks else data.chunk("auto")
+        self._way = arranged(xarray.labels_of(data), reading.schema, reading.subsets)
+        values = self._way.apply(xarray.decoded(chunked.data, xarray.packing_of(data.attrs)))
+        self._schema, self._axes = reading.locate(values.shape, self._way.labels)
+        weights = reading.weights
+        weights = (
+            by_dimension(weights, self._way.labels) if xarray.is_data_array(weights) else weights
+        )
+        # A fit must know all its features. A one-call function fits each block's own.
+        whole = reading.schema or not reading.transforming
+        known = reading._replace(schema=self._schema, provisional=False, weights=weights)
+        self._whole = DaskArray(values, known)
+        self._blocks = (
+            self._whole if whole else DaskArray(values, reading._replace(axes=self._axes))
+        )
+        self.splits_samples = self._whole.splits_samples
+
+    def pieces(self) -> Iterable[Data]:
+        return self._whole.pieces()
+
+    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+        return self._whole.fold(summarize, merge)
+
+    def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:
+        result, shape = self._blocks.map(function, target, out), self._blocks.data.shape
+        schemas = self._schema, target or self._schema
+        return xarray.rebuilt(
+            self.data, *labelled_result(result, self._way, shape, self._axes, *schemas)
         )
 
 

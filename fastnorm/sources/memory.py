@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from fastnorm.arrays.output import is_chunked
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data
+from fastnorm.sources import items
 from fastnorm.sources.chunk import ChunkFunction
 from fastnorm.sources.source import Reading, Result, Source, Summarize
 from fastnorm.sources.weights import by_label
@@ -52,7 +52,7 @@ class Stream(Source):
                     "parts of one series; join rows with np.stack, or pass axis=None for a series"
                 )
 
-    accepts = staticmethod(is_chunked)
+    accepts = staticmethod(items.is_chunked)
 
     def pieces(self) -> Iterable[Data]:
-        return self.data
+        return items.batches(self.data, self.reading.choice.named)

@@ -5,11 +5,17 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, NotFeaturesError
+from fastnorm.arrays.xarray import is_data_array
 from fastnorm.core import arguments, missing, slabs
+from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema, schema_of
 from fastnorm.core.types import Axes, Data, Ints, Names
 from fastnorm.sources.chunk import Chunk, ChunkFunction, FrameChunk, as_chunk, wanted_columns
+from fastnorm.sources.items import Keyed
+from fastnorm.sources.labelled import DataArrayChunk
 from fastnorm.sources.weights import with_weights
 
 Result = TypeVar("Result")
@@ -29,6 +35,7 @@ class Reading(NamedTuple):
     provisional: bool = False  # whether `schema` is of empty data, so that only its names hold
     transforming: bool = False  # if so, the data is the argument `x`, and may have more batch axes
     marks: missing.Marks = ()  # for gaps, besides those of `schema`
+    subsets: bool = False  # whether labelled data may have only some of the features
 
     @property
     def columns(self) -> Names:
@@ -40,18 +47,26 @@ class Reading(NamedTuple):
         fitted = self.schema.missing if self.schema else ()
         return missing.joined(fitted, self.marks) if self.marks else fitted
 
-    def locate(self, shape: Ints) -> tuple[Schema, Ints]:
+    def locate(self, shape: Ints, labels: Labels | None = None) -> tuple[Schema, Ints]:
         """The schema and the reduced axes of a chunk."""
         schema = self.schema
         if schema is None or self.provisional:
-            schema = schema_of(shape, self.axes)
+            schema = schema_of(shape, self.axes, labels.dims if labels else ())
+            if labels and schema.shape:
+                schema = schema._replace(labels=labels.of_features(schema.axes or ()))
         elif 0 in shape and not self.transforming:
             return schema, tuple(range(len(shape)))  # nothing in it can fail to fit
         argument = "x" if self.transforming else "data"
         return schema, schema.reduced_axes(shape, argument, self.transforming)
 
     def chunk(self, piece: Data) -> Chunk:
+        if type(piece) is not np.ndarray:
+            if isinstance(piece, Keyed):
+                return self._replace(choice=AUTOMATIC).chunk(piece.data)
+            piece = DataArrayChunk(piece) if is_data_array(piece) else piece
         chunk = as_chunk(piece, "x" if self.transforming else "data", self.choice, self.schema)
+        if chunk.labels and self.schema and not self.provisional:
+            chunk.arrange(self.schema, self.subsets)
         if self.choice.given and not (chunk.names and len(chunk.x.shape) == 2):
             raise ValueError(NOT_A_TABLE)
         if marks := self.all_marks:
@@ -59,7 +74,7 @@ class Reading(NamedTuple):
         choosing = chunk.names and isinstance(chunk, FrameChunk) and not self.columns
         if choosing and (identifiers := cast(FrameChunk, chunk).identifiers()):
             return self._replace(choice=self.choice.without(identifiers)).chunk(piece)
-        schema, chunk.axes = self.locate(chunk.x.shape)
+        schema, chunk.axes = self.locate(chunk.x.shape, chunk.labels)
         if chunk.names and schema is not self.schema and schema.shape[:1] == (None,):
             automatic = self.schema.automatic if self.schema else not self.choice.named
             schema = schema._replace(lists=chunk.lists, automatic=automatic).named(chunk.names)

@@ -12,7 +12,7 @@ from fastnorm.core.schema import Schema, listing
 from fastnorm.core.types import Data, PathLike
 from fastnorm.engines.cpu.runtime.threads import on_one_thread
 from fastnorm.sources.chunk import Chunk, ChunkFunction
-from fastnorm.sources.files import Files, FileSource, is_table, refuse_source_as_destination
+from fastnorm.sources.files import Files, FileSource, refuse_source_as_destination
 from fastnorm.sources.formats import tables
 from fastnorm.sources.source import Merge, Reading, Result, Summarize, with_progress
 
@@ -25,7 +25,7 @@ class TableFiles(FileSource):
 
     @staticmethod
     def accepts(data: Data) -> bool:
-        return isinstance(data, Files) and is_table(data.items[0])
+        return isinstance(data, Files) and data.kind == "tables"
 
     def __init__(self, data: Data, reading: Reading) -> None:
         super().__init__(data, reading)

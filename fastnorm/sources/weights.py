@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastnorm import engines
-from fastnorm.arrays import containers, output
+from fastnorm.arrays import containers, output, xarray
 from fastnorm.arrays.device import DeviceArray, restrided
+from fastnorm.core.labels import Labels, moved, places_of
 from fastnorm.core.types import Array, Data, Ints
 from fastnorm.formulas.moments import Moments
 from fastnorm.sources.chunk import Chunk
+from fastnorm.sources.items import is_chunked
 
 _END = object()
 
@@ -28,12 +30,26 @@ def _reordered(weights: Data, axis: int, labels: Any) -> Data:
     )
 
 
+def by_dimension(weights: Data, labels: Labels) -> Array:
+    """A DataArray's values at these labels, with an axis for each of their dimensions."""
+    own, values = xarray.labels_of(weights), weights.data
+    for axis, dim in enumerate(own.dims):
+        if dim not in labels.dims:
+            raise ValueError(f"weights has the dimension {dim!r}, but the data has {labels.dims}")
+        if dim in own.coords and dim in labels.coords:
+            places = places_of(labels.coords[dim], own.coords[dim], dim, "the weights")
+            values = values if places is None else values[(slice(None),) * axis + (places,)]
+    return moved(values, own.dims, labels.dims)
+
+
 def by_label(weights: Data, chunk: Chunk) -> Data:
-    """pandas weights in the order of pandas data, and any others as they are."""
+    """pandas or xarray weights in the order of such data, and any others as they are."""
+    if chunk.labels and xarray.is_data_array(weights):
+        return by_dimension(weights, chunk.labels)
     if containers.is_instance(weights, "pandas", "Series") and chunk.axes:
-        return _reordered(weights, 0, chunk.labels(chunk.axes[0]))
+        return _reordered(weights, 0, chunk.index(chunk.axes[0]))
     if containers.is_instance(weights, "pandas", "DataFrame"):
-        return _reordered(_reordered(weights, 0, chunk.labels(0)), 1, chunk.labels(1))
+        return _reordered(_reordered(weights, 0, chunk.index(0)), 1, chunk.index(1))
     return weights
 
 
@@ -58,8 +74,12 @@ def _sliced(chunks: Iterable[Chunk], weights: Data) -> Iterator[tuple[Chunk, Dat
 def with_weights(chunks: Iterator[Chunk], weights: Data) -> Iterator[Chunk]:
     """`weights` are None, one 1-D array for all the chunks, or an iterable with one for each."""
     pairs: Iterable[tuple[Any, Data]] = zip(chunks, itertools.repeat(None))
-    if output.is_chunked(weights):
+    if is_chunked(weights):
         pairs = itertools.zip_longest(chunks, weights, fillvalue=_END)
+    elif xarray.is_data_array(weights):  # labelled chunks each find their own
+        first = list(itertools.islice(chunks, 1))
+        chunks, labelled = itertools.chain(first, chunks), first and first[0].labels
+        pairs = zip(chunks, itertools.repeat(weights)) if labelled else _sliced(chunks, weights)
     elif weights is not None:
         pairs = _sliced(chunks, weights)
     for chunk, own in pairs:

@@ -1,5 +1,6 @@
 """`Stats`: the small, mergeable summary that one pass makes of any data."""
 
+import itertools
 import os
 import threading
 from typing import Any, Self
@@ -31,8 +32,8 @@ NO_COVARIANCE = "these statistics have no covariance; take them with cov=True"
 class Stats:
     """Count, mean, variance, minimum and maximum of each feature, accumulated chunk by chunk.
 
-    `axis` names the axes that are reduced, as in NumPy; the others index the features. NaN and
-    masked entries are skipped. Results are NumPy arrays with the reduced axes dropped.
+    `axis` picks the axes that are reduced, by place or by name; the others index the features. NaN
+    and masked entries are skipped. Results are NumPy arrays with the reduced axes dropped.
     With `cov`, it also keeps the covariance between features, and refuses NaN.
 
     >>> s = Stats().update([[1, 10], [2, 20]])
@@ -68,14 +69,14 @@ class Stats:
         plain = plain and weights is device is None and not (provisional or self._cov)
         if plain and schema and not schema.missing:
             axes = schema.reduced_axes(chunk.shape, "data")  # a source costs more than a row
-            return self._add(Summary(schema, engines.cpu.moments(chunk, None, None, axes)))
+            return self.add_summary(Summary(schema, engines.cpu.moments(chunk, None, None, axes)))
         reading = Reading(self._axes, schema, Choice(open_ended=True), weights, None, provisional)
         return self.add_source(open_source(chunk, reading, (Stream,)), device)
 
     def add_source(self, source: Source, device: Device = None) -> Self:
-        return self._add(summarize_source(source, self._cov, device))
+        return self.add_summary(summarize_source(source, self._cov, device))
 
-    def _add(self, new: Summary | None) -> Self:
+    def add_summary(self, new: Summary | None) -> Self:
         # A lock for each process, since a fork can copy one while another thread holds it.
         with self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.Lock()):
             if new:
@@ -90,7 +91,9 @@ class Stats:
             raise ValueError(f"cannot merge statistics over axis {self.axis} and {other.axis}")
         if self._cov != other._cov:
             raise ValueError("cannot merge statistics with and without cov=True")
-        return Stats(self._axes, cov=self._cov)._add(self._summary)._add(other._summary)
+        return (
+            Stats(self._axes, cov=self._cov).add_summary(self._summary).add_summary(other._summary)
+        )
 
     def __radd__(self, zero: int) -> "Stats":
         """Lets `sum` start from 0."""
@@ -100,8 +103,9 @@ class Stats:
         # An axis can be spelt from either end, once the number of axes is known.
         if not (summary := self._summary) or (axes is None) != (self._axes is None):
             return axes == self._axes
-        shape = summary.schema.shape
-        return schema_of(tuple(size or 0 for size in shape), axes).shape == shape
+        shape, labels = summary.schema.shape, summary.schema.labels
+        sizes = tuple(size or 0 for size in shape)
+        return schema_of(sizes, axes, labels.dims if labels else ()).shape == shape
 
     def summary(self) -> Summary:
         if not (summary := self._summary):
@@ -161,10 +165,26 @@ class Stats:
         """A pandas DataFrame of count, mean, std, min and max, with a row for each feature."""
         pandas, schema = import_optional("pandas", "to_frame"), self.summary().schema
         index = schema.names and list(schema.names)
-        if len(schema.feature_shape) > 1:
-            index = pandas.MultiIndex.from_product(list(map(range, schema.feature_shape)))
-        fixed = 0 + self  # so that an update in another thread cannot come between the columns
-        return pandas.DataFrame({name: np.ravel(getattr(fixed, name)()) for name in COLUMNS}, index)
+        if len(schema.feature_shape) > 1 or schema.feature_dims:
+            coords, dims = schema.labels.coords if schema.labels else {}, schema.feature_dims
+            axes = zip(dims or itertools.repeat(""), schema.feature_shape, strict=False)
+            levels = [coords.get(dim, range(size)) for dim, size in axes]
+            index = pandas.MultiIndex.from_product(levels, names=dims or None)
+            index = index if levels[1:] else index.get_level_values(0)
+        return pandas.DataFrame({k: np.ravel(v) for k, v in self._columns().items()}, index)
+
+    def to_xarray(self) -> Any:
+        """An xarray Dataset of count, mean, std, min and max, with the features' coordinates."""
+        xarray, schema = import_optional("xarray", "to_xarray"), self.summary().schema
+        dims = schema.feature_dims or [f"dim_{i}" for i in range(len(schema.feature_shape))]
+        coords: dict[str, Any] = dict(schema.labels.coords) if schema.labels else {}
+        if schema.names:
+            dims, coords = ["feature"], {"feature": list(schema.names)}
+        return xarray.Dataset({name: (dims, v) for name, v in self._columns().items()}, coords)
+
+    def _columns(self) -> dict[str, Any]:
+        fixed = 0 + self  # so that an update in another thread cannot come between them
+        return {name: getattr(fixed, name)() for name in COLUMNS}
 
     def __repr__(self) -> str:
         if not (s := self._summary) or s.empty:
@@ -180,7 +200,10 @@ class Stats:
 
     def __getstate__(self) -> archive.Members:
         members: archive.Members = {"weighted": False, "cov": self._cov or None}
-        members["axis"] = None if self._axes is None else np.array(self._axes, np.int64)
+        if self._axes is not None and any(isinstance(axis, str) for axis in self._axes):
+            members["axis_names"] = self._axes
+        elif self._axes is not None:
+            members["axis"] = np.array(self._axes, np.int64)
         if s := self._summary:
             s.refuse_rounded_integers()  # a file has no place to note them
             members |= {"weighted": s.weighted, "moments": s.moments}
@@ -189,7 +212,7 @@ class Stats:
 
     def __setstate__(self, members: archive.Members) -> None:
         saved = archive.Saved(members)
-        axis = saved.integers("axis") if "axis" in saved else None
+        axis = saved.integers("axis") if "axis" in saved else saved.texts("axis_names")
         Stats.__init__(self, axis, cov="cov" in saved)
         saved.require(self._cov or "scatter" not in saved, "'cov' is missing")
         if "shape" not in saved and "moments" not in saved:
@@ -253,6 +276,6 @@ def stats(
     >>> stats([[1, 10], [3, 30]]).std()
     array([ 1., 10.])
     """
-    total = Stats(axis, cov=cov)
-    reading = Reading(total.axis, None, choice_of(columns, exclude), weights, progress)
-    return total.add_source(open_source(data, reading), device)
+    reading = Reading(as_axes(axis), None, choice_of(columns, exclude), weights, progress)
+    source = open_source(data, reading)
+    return Stats(source.reading.axes, cov=cov).add_source(source, device)

@@ -92,7 +92,7 @@ def summary_and_quantiles(
         moments, values = _in_groups(chunk, q)
         with contextlib.suppress(NotFeaturesError):  # a fold starts again without them
             return summary_of(chunk, moments), values
-    summary = Stats(axes).add_source(source).summary()
+    summary = Stats(source.reading.axes).add_source(source).summary()
     if summary.empty:
         return summary, np.full((len(q), summary.schema.features), np.nan)
     return summary, _of_source(source, summary.moments, q, selection.MAX_CANDIDATES)

@@ -9,6 +9,7 @@ from fastnorm import engines
 from fastnorm.arrays.frames.choice import NotFeaturesError
 from fastnorm.core import missing
 from fastnorm.core.dtypes import EXACT_INTEGERS
+from fastnorm.core.labels import Labels, arrangement
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Device, Floats
 from fastnorm.engines.cpu.summaries import merge_moments
@@ -52,12 +53,24 @@ class Summary(NamedTuple):
             raise ValueError(f"cannot merge statistics of the columns {names} and {tuple(places)}")
         return self.only(np.array([places[name] for name in names]))
 
-    def only(self, features: NDArray[Any]) -> "Summary":
+    def labelled_as(self, other: Schema) -> "Summary":
+        own = self.schema
+        if set(own.feature_dims) != set(other.feature_dims):
+            dims = f"{other.feature_dims} and {own.feature_dims}"
+            raise ValueError(f"cannot merge statistics along the dimensions {dims}")
+        features = (Labels(s.feature_dims, s.labels.coords) for s in (own, other) if s.labels)
+        order = np.arange(own.features).reshape(own.feature_shape)
+        order = arrangement(next(features), next(features), (), False).apply(order)
+        return self.only(order.ravel(), other) if order.shape == other.feature_shape else self
+
+    def only(self, features: NDArray[Any], schema: Schema | None = None) -> "Summary":
         scatter, ranges = self.scatter, self.integer_ranges
         scatter = scatter and scatter._replace(matrix=scatter.matrix[np.ix_(features, features)])
         ranges = None if ranges is None else ranges[features]
         moments = self.moments.take(features, axis=1)
-        return Summary(self.schema.only(features), moments, scatter, self.weighted, ranges)
+        return Summary(
+            schema or self.schema.only(features), moments, scatter, self.weighted, ranges
+        )
 
     def unfilled(self) -> list[str]:
         """The columns that were chosen automatically and have no values."""
@@ -119,10 +132,12 @@ def merge_summaries(a: Summary, b: Summary) -> Summary:
     if schema is not b.schema:
         if schema.names and b.schema.names and schema.names != b.schema.names:
             b = b.in_order(schema.names)
+        if schema.labels and b.schema.labels and schema.labels is not b.schema.labels:
+            b = b.labelled_as(schema)
         if schema.shape != b.schema.shape:
             raise ValueError(f"cannot merge statistics of data with shapes {schema} and {b.schema}")
         marks = missing.joined(schema.missing, b.schema.missing)
-        schema = schema if schema.names else b.schema
+        schema = schema if schema.names or schema.labels else b.schema
         automatic = schema.automatic and (b.schema.automatic or not b.schema.names)
         if (marks, automatic) != (schema.missing, schema.automatic):
             schema = schema._replace(missing=marks, automatic=automatic)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from fastnorm import engines
 from fastnorm.arrays.device import part_of
 from fastnorm.arrays.frames.choice import Choice
+from fastnorm.arrays.xarray import is_data_array
 from fastnorm.core import archive, arguments, dtypes, slabs
 from fastnorm.core.schema import Schema, feature_label
 from fastnorm.core.types import Array, Axes, Data, Device, File, FloatType, Ints, Names, PathLike
@@ -16,6 +17,7 @@ from fastnorm.formulas.moments import Moments
 from fastnorm.sources import open_input, open_source
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.files import FileSource, is_stored
+from fastnorm.sources.files import source as as_files
 from fastnorm.sources.source import Reading
 
 
@@ -33,6 +35,7 @@ class Transform(abc.ABC):
     method: str  # what was fitted
     schema: Schema  # of its input
     result_schema: Schema
+    elementwise = False  # whether each feature's result depends on that feature alone
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Transform is immutable; fit a new one")
@@ -83,10 +86,11 @@ class Transform(abc.ABC):
         destination of several tables is a folder, it mirrors their layout.
         """
         arguments.check_flags(inverse=inverse)
-        if not is_stored(source):
+        if not (is_stored(source) or is_data_array(source)):
             raise TypeError(f"source must be a path or a stored array, not {type(source).__name__}")
         schema, target = self._schemas(inverse)
-        files = open_source(source, Reading(schema=schema, progress=progress, transforming=True))
+        reading = Reading(schema=schema, progress=progress, transforming=True)
+        files = open_source(as_files(source), reading._replace(subsets=self.elementwise))
         assert isinstance(files, FileSource)
         with files.staged(destination, overwrite) as path:
             files.map(functools.partial(self._map_chunk, inverse, dtype, device), target, path)
@@ -101,7 +105,7 @@ class Transform(abc.ABC):
     def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
         schema, target = self._schemas(inverse)
         function = functools.partial(self._map_chunk, inverse, dtype, device)
-        return open_input(x, None, schema).map(function, target, out)
+        return open_input(x, None, schema, subsets=self.elementwise).map(function, target, out)
 
     def on_columns(self, x: Data, out: Data, dtype: FloatType, choice: Choice) -> Data:
         # A transform without names takes whichever columns it is given.

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastnorm import engines
 from fastnorm.core import archive, dtypes, optional, slabs
+from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema, component_names, element_names
 from fastnorm.core.types import Data, Floats, Names
 from fastnorm.engines.faults import FaultError
@@ -64,8 +65,11 @@ class LowRank(NamedTuple):
 def _component_schema(schema: Schema, components: int) -> Schema:
     """The components take the place of the first feature axis, and the others go."""
     first = next((axis for axis, size in enumerate(schema.shape) if size is not None), None)
-    kept = (axis for axis, size in enumerate(schema.shape) if size is None or axis == first)
+    kept = [axis for axis, size in enumerate(schema.shape) if size is None or axis == first]
     result = Schema(tuple(components if axis == first else None for axis in kept))
+    if labels := schema.labels:
+        dims = tuple("component" if axis == first else labels.dims[axis] for axis in kept)
+        return result._replace(labels=Labels(dims, {}))
     if schema.lists and len(schema.columns or ()) == 1:
         return result._replace(lists=schema.lists).named(element_names(schema.lists[0], components))
     return result.named(schema.names and component_names(components))

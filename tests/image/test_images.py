@@ -71,7 +71,7 @@ def test_the_kernel_matches_a_naive_recipe(backend, antialias, shape, size, dtyp
     x = awkward.values((2, *shape, 3), dtype)
     white = 255 if dtype == "f4" else np.iinfo(dtype).max
     steps = image.Resize(size, antialias), image.RandomFlip(1), image.CenterCrop((2, size[1] - 1))
-    color, normalization = image.ColorJitter(0, (1.3, 1.3)), image.Normalization(100, 50, bgr=True)
+    color, normalization = image.ColorJitter(0, (1.3, 1.3)), image.Normalization(100, 50, 255, True)
     result = backend.get(image.Recipe(steps, color, normalization, to_layout)(backend.put(x)))
     top = (size[0] - 2) // 2
     resized = reference.resize(x / white, size, antialias)[:, top : top + 2, :0:-1]
@@ -218,6 +218,15 @@ def test_default_sizes():
         (lambda: image.normalize(BATCH, 100, layout="nchw"), "layout must be 'hwc' or 'chw'"),
         (lambda: image.normalize(x := BATCH / 2, 9, bgr=True, out=x), "out cannot be the input"),
         (lambda: image.stats(chw(BATCH)), "pass layout='chw'"),
+        (lambda: image.stats(np.zeros((3, 512, 512))), "512 channels; pass layout='chw'"),
+        (lambda: image.stats(np.zeros((100, 28, 28))), "28 channels.*batch of grey images"),
+        (lambda: image.Recipe(normalization=image.Normalization(MEAN, STD))(BATCH), "white=1"),
+        (lambda: image.Recipe(normalization=image.Normalization(9))(BATCH * np.uint16(1)), "65535"),
+        (lambda: image.Recipe(dtype="f2")(np.full((2, 2, 3), 1e5)), "too large for float16"),
+        (
+            lambda: image.Recipe([], None, image.Normalization(9, 1e-3), dtype="f2")(BATCH),
+            "too large",
+        ),
         (lambda: image.stats([BATCH, BATCH / 255]), "same number of channels and range"),
         (lambda: image.preset("resnet50"), "did you mean 'resnet_v._50'"),
         (lambda: image.preset("vgg", size=0), "size must be a positive integer"),
@@ -239,3 +248,28 @@ def test_default_sizes():
 def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("channels", [1, 2, 4, 5, 13])
+@pytest.mark.parametrize(("layout", "bgr"), [("hwc", False), ("chw", True)])
+def test_recipes_take_any_number_of_channels(backend, channels, layout, bgr):
+    x = awkward.values((2, 6, 7, channels), "u2")
+    s = image.stats(x)
+    normalization = image.Normalization(s.mean(), s.std(), 65535, bgr)
+    recipe = image.Recipe(
+        [image.Resize((3, 4), True)], None, normalization, layout, channels=channels
+    )
+    result = recipe(backend.put(chw(x).copy() if layout == "chw" else x), layout=layout)
+    expected = ((reference.resize(x, (3, 4), True) - s.mean()) / s.std())[..., :: -1 if bgr else 1]
+    assert_allclose(backend.get(result), chw(expected) if layout == "chw" else expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_gap_stays_in_its_own_pixel(backend, value):
+    x = BATCH.astype("f4")
+    x[0, 2, 3, 1] = x[1, 0, 6, 0] = value
+    assert_allclose(backend.get(image.preset("tf")(backend.put(x))), x / 127.5 - 1, atol=1e-6)
+
+
+def test_many_channels_need_a_layout():
+    assert image.stats(np.zeros((9, 9, 200)), layout="hwc").mean().shape == (200,)

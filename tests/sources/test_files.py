@@ -12,9 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
 from fastnorm.sources.formats import arrays
+from fastnorm.statistics import selection
 from tests import awkward, reference
 
-h5py, zarr, Image = map(pytest.importorskip, ["h5py", "zarr", "PIL.Image"])
+h5py, zarr = map(pytest.importorskip, ["h5py", "zarr"])
 X = awkward.values((200, 3, 4), missing=0.05)
 CSV = 'id,a,note,b\nx01,1,"=1+1, ""said"" she",10\nx02,3,,NA\nx03,8,plain,40\n'
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, limits and /proc")
@@ -22,7 +23,9 @@ posix = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, limits
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch, tmp_path):
-    monkeypatch.setattr(arrays, "CHUNK_BYTES", 1500)
+    monkeypatch.setattr(arrays.stored, "SLAB_BYTES", 1500)
+    monkeypatch.setattr(arrays.hdf5, "_SMALLEST_CHUNK", 0)
+    monkeypatch.setattr(arrays.npy, "_SHORTEST_RUN", 64)
     monkeypatch.chdir(tmp_path)
 
 
@@ -139,14 +142,14 @@ def long_job():
 
 
 @posix
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_loses_nothing(long_job, tmp_path, how):
     default = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     with subprocess.Popen(long_job, preexec_fn=default) as process:
         while process.poll() is None and not list(tmp_path.glob(".*.partial/*")):
             time.sleep(0.002)
         process.send_signal(how)
-    assert process.returncode == (130 if how == signal.SIGINT else -how)
+    assert process.returncode == (-how if how == signal.SIGKILL else 128 + how)
     assert how == signal.SIGKILL or not list(tmp_path.glob(".*"))
 
 
@@ -173,18 +176,67 @@ def test_memory_stays_bounded(python, tmp_path, fortran):
     assert int(python(script)) < 512 * 1024
 
 
-def test_a_folder_of_images(tmp_path):
-    (tmp_path / "cats").mkdir()
-    images = [awkward.values((9 + i, 12, 3), "u1", i) for i in range(9)]
-    images[3][..., 1:] = images[3][..., :1]
-    for i, x in enumerate(images):
-        Image.fromarray(x[..., 0] if i == 3 else x).save(f"cats/{i}.png")
-    write("cats/._0.png", "not an image"), write("cats/labels.txt", "cat")
-    assert_allclose(fn.image.stats(tmp_path).std(), fn.image.stats(images).std())
-    recipe = fn.image.preset("inception", train=True, size=5)
-    recipe.apply(tmp_path, "out.npy", rng=1)
-    for result in recipe(tmp_path, rng=1), np.load("out.npy"):
-        assert_array_equal(result, recipe(images, rng=1))
-    os.truncate("cats/5.png", 80)
-    with pytest.raises(ValueError, match=r"cannot read .*5\.png"):
-        fn.image.stats(tmp_path)
+@pytest.mark.parametrize("name", ARRAYS)
+def test_gap_marks_in_every_format(name):
+    source = fn.source(write(name, np.nan_to_num(X, nan=-999)), missing=-999)
+    reference.assert_summary(fn.stats(source), reference.summary(X))
+    assert_array_equal(fn.quantiles(source, 0.5), fn.quantiles(X, 0.5))
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", "f8"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_compressed_hdf5_with_partial_and_unwritten_chunks(dtype, shuffle):
+    with h5py.File("x.h5", "w") as file:
+        options = {"chunks": (7, 2, 3), "compression": 4, "shuffle": shuffle, "fillvalue": 3}
+        dataset = file.create_dataset("x", X.shape, dtype, **options)
+        dataset[:150], dataset.attrs["site"] = awkward.values((150, 3, 4), dtype), "north"
+        expected = dataset[:]
+    reference.assert_summary(fn.stats("x.h5"), reference.summary(expected))
+    fn.fit.maxabs("x.h5").apply("x.h5", "y.h5")
+    with h5py.File("y.h5") as file:
+        assert (file["data"].compression, dict(file["data"].attrs)) == ("gzip", {"site": "north"})
+
+
+def test_nothing_but_an_earlier_result_is_replaced():
+    t, group = fn.fit.standard(X), zarr.open_group("g.zarr")
+    inner = group.create_array("x.zarr", data=X)
+    through = zarr.open(f"local://{os.path.abspath(write('x.zarr', X))}")
+    with h5py.File("link.h5", "w") as file:
+        file["x"] = h5py.ExternalLink(write("x.h5", X), "g/x")
+    for source, destination, message in [
+        (inner, "g.zarr", "is also the source"),
+        (inner, "g.zarr/x.zarr", "is also the source"),
+        (through, "x.zarr", "is also the source"),
+        ("link.h5", "x.h5", "is also the source"),
+        ("x.zarr", "x.h5", "holds the dataset 'g/x', which would be lost"),
+        ("x.zarr", "g.zarr", "holds the dataset 'x.zarr'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            t.apply(source, destination, overwrite=True)
+    for name in "g.zarr", "x.zarr", "link.h5":
+        assert_array_equal(read(name), X)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated")
+def test_datasets_are_found_as_they_now_are():
+    zarr.open_group("g.zarr").create_array("x", data=X[:100])
+    zarr.consolidate_metadata("g.zarr")
+    zarr.open_array("g.zarr/x").append(X[100:])
+    with h5py.File(write("x.h5", X), "a") as file:
+        file["soft"], file["g/loop"] = h5py.SoftLink("/g/x"), h5py.SoftLink("/g")
+    for source in "g.zarr", "x.h5", fn.source("x.h5", dataset="soft"):
+        reference.assert_summary(fn.stats(source), reference.summary(X))
+    with pytest.raises(ValueError, match="has no dataset 'nope'"):
+        fn.stats(fn.source(write("x.zarr", X), dataset="nope"))
+
+
+@pytest.mark.parametrize("rows", [3, 200])
+def test_a_file_that_is_rewritten_between_passes(monkeypatch, rows):
+    def rewrite(*arguments, original=selection.order_statistics, **options):
+        time.sleep(0.02)
+        write("c.npy", X[:rows] * 1.0001)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(selection, "order_statistics", rewrite)
+    with pytest.raises(ValueError, match="changed while it was being read"):
+        fn.quantiles(write("c.npy", X), 0.5)

@@ -65,6 +65,8 @@ def _mix_pixel(_: Any, out: Any, at: Any, row: Any, taps: Any, first: Any, count
             weight = builder.load(builder.gep(all_weights, [loop.index]))
             lowest = builder.insert_element(_PIXEL(None), weight, I32(0))
             weights = shuffle(builder, lowest, [0] * 4)
+            # A tap of no weight only pads the others, and must not bring its pixel's NaN along.
+            pixel = builder.select(builder.fcmp_ordered("==", weights, _PIXEL(0.0)), weights, pixel)
             product = builder.fmul(pixel, weights, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         builder.store(builder.load(total), _vector_at(builder, out, at, _PIXEL), align=8)
@@ -128,6 +130,7 @@ def _blend_rows(source: Matrix, blended: Matrix, image: ImagePlan, y: int, lengt
             prefetch(source, row + 5, i)
             earlier = every_lane(-0.0) if row == taps.first else load(blended, 0, i, LANES)
             a, b = load(source, row, i, length - i), load(source, other, i, length - i)
+            b = b if other > row else every_lane(0.0)
             store(blended, 0, i, LANES, earlier + a * upper + b * lower)
 
 

@@ -1,5 +1,6 @@
-"""`.npy` files, a slab at a time, without ever mapping the whole."""
+"""`.npy` files. They are never mapped, since a file that then shrank would kill the process."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 
 from fastnorm.core import dtypes, slabs
 from fastnorm.core.types import DType, Ints, Slab
+from .stored import Description, StoredArray
+
+_SHORTEST_RUN = 2**14  # bytes, below which a read costs more than its copy
 
 
 class NpyFile:
@@ -19,7 +23,7 @@ class NpyFile:
         with open(path, "rb") as file:
             first = npy.read_magic(file) == (1, 0)
             header = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
-            (self.shape, self._fortran, self.dtype), self._start = header, file.tell()
+            (self.shape, self.fortran, self.dtype), self._start = header, file.tell()
         dtypes.check_readable(self.dtype, str(path))
         size = os.path.getsize(path)
         expected = self._start + math.prod(self.shape) * self.dtype.itemsize
@@ -36,7 +40,7 @@ class NpyFile:
 
     def _runs(self, slab: Slab) -> tuple[Ints, list[int]]:
         """The slab's shape in the file's own order, and where each unbroken run of it starts."""
-        order = slice(None, None, -1 if self._fortran else 1)
+        order = slice(None, None, -1 if self.fortran else 1)
         ranges = [range(size)[cut] for size, cut in zip(self.shape, slab, strict=False)][order]
         sizes = self.shape[order]
         strides = slabs.dense_strides(sizes, self.dtype.itemsize)
@@ -57,16 +61,29 @@ class NpyFile:
 
     def __getitem__(self, slab: Slab) -> NDArray[Any]:
         shape, starts = self._runs(slab)
-        if len(starts) == 1:  # the kernels can read the page cache itself
-            values = np.asarray(np.memmap(self._path, self.dtype, "r", starts[0], shape))
-        else:
-            values = np.empty(shape, self.dtype)
-            for file, piece in self._pieces(values, starts, "rb"):
-                if file.readinto(piece) < piece.nbytes:
-                    raise ValueError("it was truncated while being read")
-        return values.T if self._fortran else values
+        values = np.empty(shape, self.dtype)
+        for file, piece in self._pieces(values, starts, "rb"):
+            if file.readinto(piece) < piece.nbytes:
+                raise ValueError("it was truncated while being read")
+        return values.T if self.fortran else values
 
     def __setitem__(self, slab: Slab, values: NDArray[Any]) -> None:
         """Not through a map, where a full disk would be a signal rather than an error."""
         for file, piece in self._pieces(np.ascontiguousarray(values), self._runs(slab)[1], "r+b"):
             file.write(piece)
+
+
+@contextlib.contextmanager
+def reading(path: Path, dataset: str | None) -> Iterator[StoredArray]:
+    file = NpyFile(path)
+    run = _SHORTEST_RUN // file.dtype.itemsize, *[1] * (len(file.shape) - 1)
+    yield StoredArray(file, path, chunks=run if file.fortran else None)
+
+
+def datasets_in(path: Path) -> list[str]:
+    return []
+
+
+@contextlib.contextmanager
+def writing(path: Path, array: Description) -> Iterator[NpyFile]:
+    yield NpyFile.create(path, array.shape, array.dtype)
