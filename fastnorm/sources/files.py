@@ -17,6 +17,7 @@ from fastnorm.arrays.frames.choice import Choice, choice_of
 from fastnorm.core import arguments, files
 from fastnorm.core import missing as marks
 from fastnorm.core.types import ColumnNames, Data, PathLike
+from fastnorm.engines.cpu.runtime.threads import beside_readers
 from fastnorm.sources.formats import arrays, images, tables
 from fastnorm.sources.formats.tables import Dialect, datasets
 from fastnorm.sources.source import Merge, Reading, Result, Source, Summarize
@@ -240,7 +241,8 @@ class FileSource(Source):
 
     def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         try:
-            return super()._fold(summarize, merge)
+            with beside_readers():
+                return super()._fold(summarize, merge)
         finally:
             for path, version in _versions(self.files.items).items():
                 if version != self._versions[path]:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fastnorm.core.types import Data, DType, PathLike
-from fastnorm.engines.cpu.runtime.threads import on_one_thread
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.files import Files, FileSource
 from fastnorm.sources.formats import images
-from fastnorm.sources.source import Merge, Reading, Result, Summarize, with_progress
+from fastnorm.sources.source import Reading, with_progress
 
 PIXELS = 0, 1, 2
 
@@ -47,10 +46,6 @@ class ImageFiles(FileSource):
             chunk = Chunk(None, pages.pixels)
             chunk.mark_gaps(pages.no_data)
             yield chunk
-
-    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
-        with on_one_thread():  # the others decode
-            return super()._fold(summarize, merge)
 
     def staged(
         self, destination: PathLike, overwrite: bool

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 from fastnorm.core import files, optional
 from fastnorm.core.schema import Schema, listing
 from fastnorm.core.types import Data, PathLike
-from fastnorm.engines.cpu.runtime.threads import on_one_thread
 from fastnorm.sources.chunk import Chunk, ChunkFunction
 from fastnorm.sources.files import Files, FileSource, refuse_source_as_destination
 from fastnorm.sources.formats import tables
-from fastnorm.sources.source import Merge, Reading, Result, Summarize, with_progress
+from fastnorm.sources.source import Reading, with_progress
 
 if TYPE_CHECKING:
     from fastnorm.sources.table_reader import TableReader
@@ -49,10 +48,6 @@ class TableFiles(FileSource):
     def pieces(self) -> Iterable[Data]:
         return self.reader().chunks()
 
-    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
-        with on_one_thread():  # the others are reading
-            return super()._fold(summarize, merge)
-
     def staged(
         self, destination: PathLike, overwrite: bool
     ) -> contextlib.AbstractContextManager[Path]:
@@ -79,9 +74,7 @@ class TableFiles(FileSource):
     ) -> Iterator[tuple[int, tables.Table]]:
         """Each with the number of its file."""
         for chunk in with_progress(chunks, self.reading.progress):
-            with on_one_thread():
-                result = self.reading.chunk(chunk).map(function, target)
-            yield result
+            yield self.reading.chunk(chunk).map(function, target)
 
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> None:
         reader, dialect = self.reader(), self.files.dialect

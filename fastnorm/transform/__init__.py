@@ -11,6 +11,7 @@ from fastnorm.arrays.xarray import is_data_array
 from fastnorm.core import archive, arguments, dtypes, slabs
 from fastnorm.core.schema import Schema, feature_label
 from fastnorm.core.types import Array, Axes, Data, Device, File, FloatType, Ints, Names, PathLike
+from fastnorm.engines.cpu.runtime.threads import beside_readers
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import Domain
 from fastnorm.formulas.moments import Moments
@@ -92,7 +93,7 @@ class Transform(abc.ABC):
         reading = Reading(schema=schema, progress=progress, transforming=True)
         files = open_source(as_files(source), reading._replace(subsets=self.elementwise))
         assert isinstance(files, FileSource)
-        with files.staged(destination, overwrite) as path:
+        with files.staged(destination, overwrite) as path, beside_readers():
             files.map(functools.partial(self._map_chunk, inverse, dtype, device), target, path)
 
     def _schemas(self, inverse: bool) -> tuple[Schema, Schema]:

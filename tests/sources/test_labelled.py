@@ -35,6 +35,7 @@ SHUFFLED = AIR.isel(level=[2, 0, 1]).transpose("lon", "time", "lat", "level")
 def small_slabs(monkeypatch, tmp_path):
     monkeypatch.setattr("fastnorm.sources.formats.arrays.stored.SLAB_BYTES", 1500)
     monkeypatch.setattr("fastnorm.sources.formats.arrays.hdf5._SMALLEST_CHUNK", 0)
+    monkeypatch.setattr("fastnorm.sources.formats.arrays.stored._TABLE_VALUES", 50)
     monkeypatch.chdir(tmp_path)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import ctypes
 import functools
+import math
 import multiprocessing
 import os
 import threading
@@ -93,17 +94,22 @@ def _parallel_loop() -> Any:
 _BLAS_SPIN = 0.1  # seconds
 _BRIEF_BYTES = 2**26
 _crowded_until = 0.0
-_alone = contextvars.ContextVar("alone", default=False)
+_alone_below = contextvars.ContextVar("alone below", default=0.0)
 
 
 @contextlib.contextmanager
-def on_one_thread() -> Iterator[None]:
+def on_one_thread(below: float = math.inf) -> Iterator[None]:
     """Keep this thread's kernels on it, while another pool, such as BLAS's, has the cores."""
-    token = _alone.set(True)
+    token = _alone_below.set(max(below, _alone_below.get()))
     try:
         yield
     finally:
-        _alone.reset(token)
+        _alone_below.reset(token)
+
+
+def beside_readers() -> contextlib.AbstractContextManager[None]:
+    """While other threads read files, only a long kernel is worth taking cores from them."""
+    return on_one_thread(_BRIEF_BYTES)
 
 
 def note_blas_call() -> None:
@@ -116,7 +122,7 @@ def _run_tasks(kernel: Any, tasks: int, size: int, arguments: tuple[Any, ...]) -
     """On Numba's threads or, if they are not free, on this one."""
     batch = max(BATCH_BYTES * tasks // size, 1)
     crowded = size < _BRIEF_BYTES and time.monotonic() < _crowded_until
-    if crowded or _alone.get() or not _pool.acquire(blocking=False):
+    if crowded or size < _alone_below.get() or not _pool.acquire(blocking=False):
         firsts = range(0, tasks, batch)
         return min([kernel(first, min(first + batch, tasks), arguments) for first in firsts])
     try:

@@ -19,8 +19,9 @@ from fastnorm.core.layout import ceil_div
 from fastnorm.core.slabs import kept_items, slab_along, slabs
 from fastnorm.core.types import DType, Ints, Slab
 
-SLAB_BYTES = 2**23
-_LARGEST_SLAB = 12  # times that, to keep to a file's own chunks
+SLAB_BYTES = 2**24
+_TABLE_VALUES = 2**16
+_LARGEST_SLAB = 6  # times that, to keep to a file's own chunks
 
 
 @dataclass
@@ -34,6 +35,7 @@ class StoredArray:
     labels: Labels | None = None
     coordinates: Any = None  # an xarray Dataset of them, with the file's attributes
     unwritten: missing.Marks = ()  # what the format gives where nothing was stored
+    _tables: dict[DType, NDArray[Any]] = field(default_factory=dict)
 
     @property
     def shape(self) -> Ints:
@@ -55,7 +57,26 @@ class StoredArray:
         return xarray.decoded(np.asarray(values), self._packing)
 
     def __getitem__(self, slab: Slab) -> NDArray[Any]:
-        return self._decoded(np.asanyarray(self.raw[slab[: len(self.shape)]]))
+        values = np.asanyarray(self.raw[slab[: len(self.shape)]])
+        short = values.dtype.kind in "iu" and values.itemsize <= 2 and not np.ma.isMA(values)
+        if not (self._packing and short and values.size > _TABLE_VALUES):
+            return self._decoded(values)
+        # Looking each one up takes one pass, where decoding takes five.
+        codes, result = (
+            values.reshape(-1).view(f"u{values.itemsize}"),
+            np.empty(values.size, self.dtype),
+        )
+        table = self._table(values.dtype)
+        for part in (slice(i, i + _TABLE_VALUES) for i in range(0, len(codes), _TABLE_VALUES)):
+            table.take(codes[part], out=result[part], mode="clip")
+        return result.reshape(values.shape)
+
+    def _table(self, stored: DType) -> NDArray[Any]:
+        """What each of the type's bit patterns decodes to."""
+        if stored not in self._tables:
+            patterns = np.arange(256**stored.itemsize, dtype=f"u{stored.itemsize}")
+            self._tables[stored] = self._decoded(patterns.view(stored))
+        return self._tables[stored]
 
     def cut(self, reduced: Ints, itemsize: int = 0) -> tuple[list[Slab], int]:
         """Slabs of whole samples, on the file's own chunk boundaries where those fit in memory.
