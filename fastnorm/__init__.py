@@ -18,14 +18,17 @@ _HOMES = {
     **dict.fromkeys(["center", "rescale", "standardize", "unit_norm", "whiten"], "functions"),
     **{"Stats": "statistics", "stats": "statistics", "quantiles": "statistics.quantiles"},
     **{"Transform": "transform", "load": "loading", "source": "sources.files"},
+    **{"chain": "composition.chain", "linear": "fit"},
 }
 __all__ = ["stats", "Stats", "quantiles", "fit", "Transform", "load", "source", "image", "jit"]
-__all__ += ["standardize", "center", "rescale", "unit_norm", "whiten"]
+__all__ += ["standardize", "center", "rescale", "unit_norm", "whiten", "chain", "linear"]
 # A pickle names a function by its module, as in a saved FunctionTransformer(fn.standardize).
 sys.modules["fastnorm.oneshot"] = sys.modules["fastnorm.ranks"] = sys.modules[__name__]
 
 if TYPE_CHECKING:
     from fastnorm import fit, image, jit
+    from fastnorm.composition.chain import chain
+    from fastnorm.fit import linear
     from fastnorm.functions import center, rescale, standardize, unit_norm, whiten
     from fastnorm.loading import load
     from fastnorm.sources.files import source

@@ -4,48 +4,39 @@
 """
 
 import functools
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastnorm import engines, fit, sources, transform
 from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, NotFeaturesError, choice_of
 from fastnorm.arrays.output import unwrap
-from fastnorm.core import arguments, schema, slabs
-from fastnorm.core.dtypes import EXACT_INTEGERS, FLOAT64
-from fastnorm.core.types import Array, AxisLike, ColumnNames, Data, Floats, FloatType
-from fastnorm.engines.cpu.summaries import evaluate
+from fastnorm.core import arguments, schema
+from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats, FloatType
 from fastnorm.engines.faults import FaultError
-from fastnorm.engines.jobs import CurveMap, FitAndMap
+from fastnorm.engines.jobs import FitAndMap
 from fastnorm.formulas import curves, rules
 from fastnorm.formulas.moments import Moments, magnitude
-from fastnorm.formulas.rules import Limits
-from fastnorm.scaling import Scaling, from_parameters, from_rule
+from fastnorm.scaling import Scaling, from_rule
+from fastnorm.scaling.norms import check_order
+from fastnorm.scaling.one_pass import NORMS, Method, fit_and_write
 from fastnorm.sources.chunk import Chunk, as_chunk
-from fastnorm.statistics.summary import summarize_source, summary_of
-from fastnorm.statistics.training import Training, checked_training
-
-
-class Method(NamedTuple):
-    name: str
-    job: FitAndMap
-    family: str | None = None  # of the `Scaling` that does the same, if there is one
-    refuses_nan: bool = False
-
+from fastnorm.sources.datasets import is_dataset, variables_of
+from fastnorm.statistics.summary import summarize_source
+from fastnorm.statistics.training import checked_training
 
 _STANDARD = Method("standardize", FitAndMap(rules.standard, curves.linear), "linear")
 _CENTERED = Method("center", FitAndMap(rules.centered, curves.linear), "linear")
-NORMS = {
-    order: Method("unit_norm", FitAndMap(rule, curves.normed, measure=magnitude))
-    for order, rule in ((1, rules.l1_norm), (2, rules.l2_norm), (math.inf, rules.max_norm))
-}
 
 
 def fit_and_apply(
     method: Method, x: Data, axis: AxisLike, out: Data, dtype: FloatType, choice: Choice = AUTOMATIC
 ) -> Data:
+    if type(x) is not np.ndarray and is_dataset(x) and out is None:
+        variables = (variables_of(x, schema.as_axes(axis), choice) or {}).items()
+        return x.assign({name: fit_and_apply(method, *own, None, dtype) for name, own in variables})
     source, job = sources.open_input(x, schema.as_axes(axis), None, choice), method.job
     if method.family and source.splits_samples:
         train = checked_training(method.name, summarize_source(source))
@@ -63,39 +54,11 @@ def _map_chunk(method: Method, dtype: Any, chunk: Chunk, out: Data) -> Data:
     result, target = chunk.output(out, dtype, engines.choose(chunk.x))
     try:
         if chunk.x.size:
-            _write(method, chunk, chunk.x, target)
+            fit_and_write(method, chunk, chunk.x, target)
     except FaultError as fault:
         place = chunk.x, target, chunk.axes, out is not None
         raise transform.explain_fault(fault, *place, names=chunk.schema.names) from None
     return result
-
-
-def _write(method: Method, chunk: Chunk, x: Array, out: Array) -> None:
-    """`x` is the chunk's own values, or a first result of them."""
-    engine, job, mask, axes = engines.choose(x), method.job, chunk.mask, chunk.axes
-    may_round = method.family and chunk.wide_integers() is not False  # a norm does not mind
-    if method.refuses_nan or may_round:
-        fewest = float(slabs.matrix_shape(x.shape, axes)[0] * method.refuses_nan)
-        job = job._replace(limits=Limits(fewest, EXACT_INTEGERS - 1 if may_round else math.inf))
-    if engine.fit_and_map(job, x, mask, out, axes):
-        return
-    moments = engine.moments(x, mask, None, axes, job.measure)
-    train = Training(method.name, summary_of(chunk, moments))
-    if may_round:
-        train.summary.refuse_rounded_integers()
-    if method.refuses_nan:
-        train.refuse(train.moments.weight < job.limits.fewest, "contains NaN")
-    parameters, usable = evaluate(job.rule, moments, job.constants)
-    if not usable and job.measure is magnitude:
-        # Its powers overflow or underflow. They cannot once the largest value is 1.
-        train.finite()
-        _write(NORMS[math.inf], chunk, x, out)
-        return _write(method, chunk, out, out)
-    if not usable:
-        from_parameters(train, parameters[0], parameters[1])  # to say which feature, and why
-    np.reciprocal(parameters[1], out=parameters[1])
-    curve_map = CurveMap(job.curve, parameters, job.constants, checked=True)
-    engine.mapper(curve_map, x, mask, out, axes)(x, mask, out)
 
 
 @np.errstate(all="ignore")
@@ -191,9 +154,7 @@ def unit_norm(
     array([[ 0.6, -0.8],
            [ 0. ,  0. ]])
     """
-    if ord not in tuple(NORMS):
-        raise ValueError(f"ord must be 1, 2 or inf, not {ord!r}")
-    return fit_and_apply(NORMS[ord], x, axis, out, dtype, choice_of(columns, exclude))
+    return fit_and_apply(NORMS[check_order(ord)], x, axis, out, dtype, choice_of(columns, exclude))
 
 
 def whiten(

@@ -1,15 +1,10 @@
 """Reading back what `save` wrote."""
 
-from typing import Any
-
+from fastnorm import fit  # noqa: F401  (it defines every kind of transform)
 from fastnorm.core import archive
 from fastnorm.core.types import File
-from fastnorm.scaling import Scaling
 from fastnorm.statistics import Stats
 from fastnorm.transform import Transform
-from fastnorm.whitening import Whitening
-
-_KINDS: dict[str, Any] = {"stats": Stats, "transform": Scaling, "whitening": Whitening}
 
 
 def load(path: File) -> Stats | Transform:
@@ -19,10 +14,9 @@ def load(path: File) -> Stats | Transform:
     """
     try:
         members = archive.read(path)
-        kind = archive.Saved(members).text("kind")
-        if kind not in _KINDS:
-            raise ValueError(f"its kind {kind!r} is unknown; a newer fastnorm may read it")
-        loaded = object.__new__(_KINDS[kind])
+        if archive.Saved(members).text("kind") != "stats":
+            return Transform.restored(members)
+        loaded = object.__new__(Stats)
         loaded.__setstate__(members)
     except ValueError as error:
         name = getattr(path, "name", "the file") if hasattr(path, "read") else path

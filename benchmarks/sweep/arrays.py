@@ -7,11 +7,11 @@ import numpy as np
 import fastnorm as fn
 from benchmarks import limits
 from benchmarks.job import Job
-from benchmarks.jobs import images
+from benchmarks.jobs import distributions, images
 from benchmarks.jobs.scalers import QUARTILES
 from benchmarks.jobs.whitening import BLAS_SPIN
 from benchmarks.sweep import peers
-from benchmarks.sweep.inputs import TYPES, draw, log_uniform
+from benchmarks.sweep.inputs import FLOATS, TYPES, draw, log_uniform
 
 
 def flat(results):
@@ -139,6 +139,24 @@ def tall_table(rng, size, **options):
     return draw(rng, size, axes=(0,), most_columns=2048, tall=True, gaps=False, **options)
 
 
+def reshaping(name, estimator, rng, size):
+    """Fit and apply. The peer takes seconds for each megabyte, so the input is held down."""
+    source = tall_table(rng, min(size, 2**24), types=FLOATS)
+    rivals = {"scikit-learn": lambda s: lambda: estimator(s.x).fit_transform(s.x.astype(float))}
+    return job(source, lambda s: lambda: getattr(fn.fit, name)(s.x)(s.x), rivals)
+
+
+def chain(rng, size):
+    def with_numpy(s):
+        _, center, scale = _fitted("minmax", s)
+        return partial(_multiply_add, s.x, 1 / scale, -center / scale)
+
+    def ours(s):
+        return partial(fn.fit.chain(s.x, ["standard", "minmax"], s.axis), s.x)
+
+    return job(draw(rng, size), ours, {"NumPy": with_numpy}, convert)
+
+
 def products(gram, multiply):
     """With many features, the limit is BLAS's time for the products alone."""
 
@@ -222,6 +240,9 @@ OPERATIONS = {
     "transforms: inverse": partial(linear, "standard", True),
     **{f"transforms: {name}": partial(curve, name) for name in CURVES},
     "transforms: piecewise": piecewise,
+    "transforms: chain": chain,
+    "fit: quantile": partial(reshaping, "quantile", distributions.sklearn_quantile),
+    "fit: power": partial(reshaping, "power", lambda _: distributions.sklearn_power()),
     "transforms: whitening": whitening,
     "images: stats": partial(on_images, "Channel statistics"),
     "images: normalize": partial(on_images, "Normalise images to CHW"),

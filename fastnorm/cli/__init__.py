@@ -12,7 +12,8 @@ import fastnorm
 
 _METHODS = (
     *("standard", "minmax", "maxabs", "max_ratio", "mean_range", "robust"),
-    *("log", "atan", "fuzzy", "half_normal", "piecewise", "whiten"),
+    *("log", "atan", "fuzzy", "half_normal", "piecewise"),
+    *("quantile", "power", "unit_norm", "whiten"),
 )
 _EXAMPLES = {
     "stats": "fastnorm stats 'logs/*.parquet' --columns latency size --json",
@@ -23,6 +24,14 @@ _EXAMPLES = {
 }
 _FLAGS = "columns|exclude|dataset|delimiter|decimal|skip|missing|encoding|quote"
 _FORMATS = "csv", "tsv", "txt", "jsonl", "parquet", "arrow", "arrows", "npy"
+
+
+def _method(text: str) -> str:
+    if text not in _METHODS and not text.endswith(".toml"):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no .toml plan, nor one of {', '.join(_METHODS)}"
+        )
+    return text
 
 
 def _axis(text: str) -> int | str:
@@ -69,7 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     show = command("show", "print a saved transform or saved statistics")
     command("info", "show versions, threads and the GPU")
 
-    fit.add_argument("method", choices=_METHODS, metavar="METHOD", help=", ".join(_METHODS))
+    fit.add_argument(
+        "method", type=_method, metavar="METHOD", help=f"{', '.join(_METHODS)}, or PLAN.toml"
+    )
     for each in apply, show:
         each.add_argument("file", metavar="FILE", help="what `fit` saved")
     for each in stats, fit, apply, spectrum:

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import inspect
+import json
 import platform
 from argparse import Namespace
 from dataclasses import replace
@@ -17,17 +18,18 @@ import fastnorm as fn
 from fastnorm import engines
 from fastnorm.arrays.frames.choice import AUTOMATIC
 from fastnorm.cli.demo import run_demo
-from fastnorm.cli.report import print_json, print_table
+from fastnorm.cli.plan import read_plan, with_options
+from fastnorm.cli.report import as_json, print_table
 from fastnorm.core import arguments, files, optional
-from fastnorm.core.schema import Schema
-from fastnorm.core.types import Floats
+from fastnorm.core.schema import Schema, as_axes
+from fastnorm.sources.datasets import variables_of
 from fastnorm.sources.files import Files, refuse_source_as_destination
 from fastnorm.sources.source import Reading
 from fastnorm.sources.table_files import TableFiles
 from fastnorm.statistics import COLUMNS
-from fastnorm.statistics.quantiles import summary_and_quantiles
 
 _MOST_NAMES = 100  # in a printed list
+_MOST_KNOTS = 7
 
 
 def _source(options: Namespace) -> Files:
@@ -71,42 +73,81 @@ def info(_: Namespace) -> None:
         print(f"{name:<12}{value}")
 
 
-def _print_stats(s: fn.Stats, as_json: bool, quantiles: dict[str, Floats]) -> None:
-    values = {name: np.asarray(getattr(s, name)()) for name in COLUMNS} | quantiles
-    if as_json:
-        print_json({"names": s.names}, values)
-    else:
-        print_table(s.summary().schema, values)
+def _stats_values(s: fn.Stats) -> dict[str, Any]:
+    return {name: np.asarray(getattr(s, name)()) for name in COLUMNS}
+
+
+def _measure(source: Files, axes: Any, options: Namespace) -> tuple[Schema, dict[str, Any]]:
+    levels = arguments.probabilities(options.quantiles or [0], "--quantiles")
+    s = fn.stats(source, axes, device=options.device)
+    schema, values = s.summary().schema, _stats_values(s)
+    if options.quantiles:
+        rows = zip(levels, fn.quantiles(source, levels, s.axis), strict=True)
+        values |= {f"q{q:.12g}": row for q, row in rows}
+    return schema, values
 
 
 def stats(options: Namespace) -> None:
-    levels = arguments.probabilities(options.quantiles or [0], "--quantiles")
-    s, quantiles = fn.stats(source := _source(options), options.axis, device=options.device), {}
-    schema = s.summary().schema
-    if options.quantiles:
-        found = summary_and_quantiles(source, levels, s.axis, AUTOMATIC)[1]
-        quantiles = {
-            f"q{q:.12g}": row.reshape(schema.feature_shape)
-            for q, row in zip(levels, found, strict=True)
-        }
-    _print_stats(s, options.json, quantiles)
-    if not options.json:
-        _report_columns(source, schema, "Left out")
+    source, axes = _source(options), as_axes(options.axis)
+    if variables := variables_of(source, axes, AUTOMATIC):
+        found = {name: _measure(*own, options) for name, own in variables.items()}
+        if options.json:
+            return print(json.dumps({name: as_json(values) for name, (_, values) in found.items()}))
+        for name, (schema, values) in found.items():
+            print_table(schema, values, name)
+        return
+    schema, values = _measure(source, axes, options)
+    if options.json:
+        return print(json.dumps({"names": schema.names, **as_json(values)}))
+    print_table(schema, values)
+    _report_columns(source, schema, "Left out")
+
+
+def _parts(transform: Any) -> list[Any]:
+    parts = getattr(transform, "steps", getattr(transform, "parts", ()))
+    return [
+        getattr(p, "transform", p) for p in (parts.values() if hasattr(parts, "values") else parts)
+    ]
+
+
+def _parameters(saved: Any) -> dict[str, Any]:
+    if isinstance(saved, fn.Stats):
+        return _stats_values(saved)
+    values = {
+        name: getattr(saved, name)
+        for name in ("center", "scale", "lambdas")
+        if hasattr(saved, name)
+    }
+    knots = getattr(saved, "knots", ())
+    shown = np.unique(np.linspace(0, len(knots) - 1, min(len(knots), _MOST_KNOTS)).astype(int))
+    return values | {f"knot {i + 1}": knots[i] for i in shown}
+
+
+def _schema(saved: Any) -> Schema:
+    return saved.summary().schema if isinstance(saved, fn.Stats) else saved.schema
+
+
+def _described(saved: Any) -> dict[str, Any]:
+    fields = {
+        "method": getattr(saved, "method", "stats"),
+        "names": saved.names,
+        "missing": _schema(saved).missing,
+    }
+    parts = {"parts": list(map(_described, _parts(saved)))} if _parts(saved) else {}
+    return fields | as_json(_parameters(saved)) | parts
+
+
+def _print(saved: Any) -> None:
+    print(saved)
+    if values := _parameters(saved):
+        print_table(_schema(saved), values)
+    for part in _parts(saved):
+        _print(part)
 
 
 def show(options: Namespace) -> None:
     saved = fn.load(options.file)
-    if not options.json:
-        print(saved)
-    if isinstance(saved, fn.Stats):
-        return _print_stats(saved, options.json, {})
-    values = {name: getattr(saved, name) for name in ("center", "scale") if hasattr(saved, name)}
-    values |= {f"knot {i + 1}": row for i, row in enumerate(getattr(saved, "knots", ()))}
-    if options.json:
-        fields = {"method": saved.method, "names": saved.names, "missing": saved.schema.missing}
-        print_json(fields, values)
-    else:
-        print_table(saved.schema, values)
+    print(json.dumps(_described(saved))) if options.json else _print(saved)
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -118,15 +159,16 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def fit(options: Namespace) -> None:
-    method, settings = getattr(fn.fit, options.method), dict(map(_setting, options.set))
-    known = sorted(
-        inspect.signature(method).parameters.keys() - {"data", "axis", "columns", "exclude"}
+    if (planned := options.method.endswith(".toml")) and options.set:
+        raise ValueError("--set is for one scaler; a plan has its options in its file")
+    method = (
+        read_plan(options.method)
+        if planned
+        else with_options(options.method, dict(map(_setting, options.set)))
     )
-    if unknown := settings.keys() - set(known):
-        raise ValueError(f"{options.method} has no option {min(unknown)!r}; it has {known}")
     source = _source(options)
     with _result(options, source) as path:
-        transform = method(source, options.axis, **settings)
+        transform = method(source, options.axis)
         transform.save(path)
     print(transform)
     _report_columns(source, transform.schema, "Left out")

@@ -1,6 +1,5 @@
 """Printing values for each feature, as a table or as JSON."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +11,8 @@ _MOST_ROWS = 1000
 _NULL = np.array(None)
 
 
-def print_json(fields: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-    finite = {k: np.where(np.isfinite(v), v, _NULL).tolist() for k, v in values.items()}
-    print(json.dumps({**fields, **finite}))
+def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: np.where(np.isfinite(v), v, _NULL).tolist() for name, v in values.items()}
 
 
 def _label(schema: Schema, feature: int, index: tuple[int, ...]) -> str:
@@ -23,11 +21,11 @@ def _label(schema: Schema, feature: int, index: tuple[int, ...]) -> str:
     return schema.names[feature] if schema.names else ",".join(map(str, index)) or "all"
 
 
-def print_table(schema: Schema, values: Mapping[str, Any]) -> None:
+def print_table(schema: Schema, values: Mapping[str, Any], title: str = "feature") -> None:
     places = zip(range(_MOST_ROWS), np.ndindex(schema.feature_shape), strict=False)
     labels = [_label(schema, feature, index) for feature, index in places]
-    width = max(map(len, ["feature", *labels]))
-    print(f"{'feature':<{width}}" + "".join(f"{name:>15}" for name in values))
+    width = max(map(len, [title, *labels]))
+    print(f"{title:<{width}}" + "".join(f"{name:>15}" for name in values))
     styles = [">15," if name == "count" else ">15.7g" for name in values]
     for label, *row in zip(labels, *map(np.ravel, values.values()), strict=False):
         print(f"{label:<{width}}" + "".join(map(format, row, styles)))

@@ -4,7 +4,7 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, TypeAlias, TypeGuard, cast
 
 import numpy as np
@@ -36,6 +36,21 @@ def members_of(kind: str, schema: Schema | None, **members: Any) -> Members:
     return {"format": "fastnorm", "version": VERSION, "kind": kind, **present}
 
 
+def nested(parts: Iterable[Members]) -> Members:
+    """The members of several objects, under the names "0/kind", "1/kind" and so on."""
+    return {f"{i}/{name}": value for i, own in enumerate(parts) for name, value in own.items()}
+
+
+def parts_of(members: Members) -> list[Members]:
+    parts: dict[str, Members] = {}
+    for name, value in members.items():
+        number, inside, rest = name.partition("/")
+        if inside:
+            parts.setdefault(number, {})[rest] = value
+    Saved.require(parts.keys() == set(map(str, range(len(parts) or 1))), "a part is missing")
+    return [parts[str(i)] for i in range(len(parts))]
+
+
 def _is_path(file: File) -> TypeGuard[PathLike]:
     if isinstance(file, io.TextIOBase):
         raise TypeError("the file must be opened in binary mode")
@@ -43,7 +58,8 @@ def _is_path(file: File) -> TypeGuard[PathLike]:
 
 
 def write(destination: File, members: Members) -> None:
-    if any(name.endswith("\0") for name in members.get("names", ())):
+    lists = (value for key, value in members.items() if key.rpartition("/")[2] == "names")
+    if any(name.endswith("\0") for names in lists for name in names):
         raise ValueError("cannot save a name that ends in a NUL character, which NumPy would drop")
     with replacing(destination) if _is_path(destination) else io.BytesIO() as file:
         np.savez(file, members=list(members), **members)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnorm.core.slabs import kept_items
 from fastnorm.core.types import Floats, Ints, Slab
-from fastnorm.formulas.curves import Curve, Predicate, linear, linear_inverse, never
+from fastnorm.formulas.curves import Curve, Predicate, composed, linear, linear_inverse, never
 from fastnorm.formulas.moments import Measure, identity
 from fastnorm.formulas.rules import Limits, Rule
 
@@ -39,6 +39,14 @@ class CurveMap:
         whole = self.parameters.reshape(-1, *kept_items(shape, axes))
         part = whole[:, *kept_items(slab, axes)].reshape(len(whole), -1)
         return self if part.size == whole.size else replace(self, parameters=part, prepared={})
+
+
+def fused(first: CurveMap, second: CurveMap) -> CurveMap:
+    """Both in one pass, with no rounding between them."""
+    curve = composed(first.curve, second.curve, len(first.parameters), len(first.constants))
+    parameters = np.concatenate([first.parameters, second.parameters])
+    checked = any(each.checked or each.domain for each in (first, second))
+    return CurveMap(curve, parameters, first.constants + second.constants, None, checked)
 
 
 def centering(center: Floats, gain: Floats | float = 1.0) -> CurveMap:

@@ -5,11 +5,12 @@ have two parameters: a centre and a gain going forward, a centre and a scale goi
 outside a curve's domain gives infinity, which makes it a fault.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from fastnorm.formulas import ops
+from fastnorm.formulas import normal, ops
 from fastnorm.formulas.ops import INF, NAN, Flag, Real, clip, formula, greater, lesser, sqrt, where
 
 Values: TypeAlias = Sequence[Real]
@@ -49,6 +50,11 @@ def linear(x: Real, feature: Values, constants: Values) -> Real:
 @formula
 def linear_inverse(y: Real, feature: Values, constants: Values) -> Real:
     return y * feature[1] + feature[0]
+
+
+@formula
+def clipped_linear(x: Real, feature: Values, ends: Values) -> Real:
+    return clip(linear(x, feature, ends), ends[0], ends[1])
 
 
 @formula
@@ -99,6 +105,16 @@ def log(x: Real, feature: Values, constants: Values) -> Real:
 @formula
 def log_inverse(y: Real, feature: Values, constants: Values) -> Real:
     return ops.exp(linear_inverse(y, feature, constants) * _LN10)
+
+
+@formula
+def shifted_log(x: Real, feature: Values, offset: Values) -> Real:
+    return log(x + offset[0], feature, offset)
+
+
+@formula
+def shifted_log_inverse(y: Real, feature: Values, offset: Values) -> Real:
+    return log_inverse(y, feature, offset) - offset[0]
 
 
 @formula
@@ -154,10 +170,47 @@ def half_normal_inverse(y: Real, feature: Values, constants: Values) -> Real:
 
 @formula
 def polyline(x: Real, feature: Values, constants: Values) -> Real:
-    """Parameters come in threes: a knot, its value and the slope on. The last has no slope."""
-    y = where((x == x) & (feature[0] == feature[0]), feature[1], NAN)
-    for segment in range(len(feature) // 3):
-        knot, start = feature[3 * segment], feature[3 * segment + 1]
-        rising = (x - knot) * feature[3 * segment + 2] + start
-        y = where(x > knot, lesser(rising, feature[3 * segment + 4]), y)
-    return y
+    """A search with no branch on the data. The constant is the number of knots.
+
+    The parameters are the knots; the heights at which segments meet; and the results
+    for values that are exactly on a knot, which differ where knots are tied.
+    """
+    count, low = ops.integer(constants[0]), feature[0]
+    inside = clip(x, low, feature[count - 1])
+    index, high, left = where(x == x, 0.0, 0.0), feature[count - 1], count - 1
+    while left > 1:
+        half = left // 2
+        knot = ops.pick(feature, index + half)
+        above = inside > knot
+        index, low = where(above, index + half, index), where(above, knot, low)
+        high, left = where(above, high, knot), left - half
+    start, end = ops.pick(feature, index + count), ops.pick(feature, index + (count + 1))
+    y = lesser(start + (end - start) * ((inside - low) / (high - low)), end)
+    y = where(inside == high, ops.pick(feature, index + (2 * count + 1)), y)
+    y = where(x > feature[count - 1], feature[2 * count - 1], y)
+    y = where(x <= feature[0], feature[2 * count], y)
+    return where((x == x) & (low == low), y, NAN)
+
+
+@formula
+def normal_polyline(x: Real, feature: Values, constants: Values) -> Real:
+    return normal.score(polyline(x, feature, constants))
+
+
+@formula
+def normal_polyline_inverse(y: Real, feature: Values, constants: Values) -> Real:
+    return polyline(normal.share_below(y), feature, constants)
+
+
+@functools.cache
+def composed(first: Curve, second: Curve, rows: int, count: int) -> Curve:
+    """One after the other. The first has `rows` parameters and `count` constants."""
+
+    @formula
+    def curve(x: Real, feature: Values, constants: Values) -> Real:
+        between = first(x, feature, constants)
+        y = second(between, feature[rows:], constants[count:])
+        return where(is_fault(x, between, INF), between, y)
+
+    setattr(curve, "made_of", (composed, first, second, rows, count))  # noqa: B010  (its cached name)
+    return curve

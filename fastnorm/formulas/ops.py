@@ -5,7 +5,7 @@ adds a vector form.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -55,7 +55,6 @@ def exp(x: Real) -> Real:
 
 
 def expm1(x: Real) -> Real:
-    """For x up to 0."""
     return np.expm1(x)
 
 
@@ -63,6 +62,24 @@ def atan(x: Real) -> Real:
     return np.arctan(x)
 
 
+def integer(x: Real) -> int:
+    """A whole number that is the same for every value, as a loop needs one."""
+    return int(x)
+
+
+def pick(rows: Sequence[Real], index: Real) -> Real:
+    """`rows[index]`, where each value has an index of its own."""
+    if not np.ndim(index):
+        return rows[int(index)]
+    return np.take_along_axis(np.asarray(rows), np.asarray(index, np.intp)[None], axis=0)[0]
+
+
+def _pick_scalar(rows: types.Type, index: types.Type) -> Callable[..., Any] | None:
+    return (lambda rows, index: rows[int(index)]) if isinstance(index, types.Number) else None
+
+
+inline(pick, _pick_scalar)
+_on_scalars(integer, lambda x: int(x))
 _on_scalars(where, lambda condition, if_true, if_false: if_true if condition else if_false)
 _on_scalars(sqrt, lambda x: math.sqrt(x))
 _on_scalars(log, lambda x: math.log(x))

@@ -62,8 +62,11 @@ def standard(m: Moments, constants: Values) -> tuple[Real, Real]:
 
 @formula
 def z_score(m: Moments, options: Values) -> tuple[Real, Real]:
+    """The last option is added to the variance."""
     ddof, center, scale = options[0], options[1] > 0.0, options[2] > 0.0
-    return where(center, mean_of(m), 0.0), where(scale, deviation(m, ddof), 1.0)
+    damped = sqrt(where(is_constant(m.low, m.high), 0.0, variance_of(m, ddof)) + options[3])
+    divisor = where(options[3] > 0.0, damped, deviation(m, ddof))
+    return where(center, mean_of(m), 0.0), where(scale, divisor, 1.0)
 
 
 @formula

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastnorm import engines
 from fastnorm.core import archive
-from fastnorm.core.schema import Schema, spans
+from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data, Device, Floats
 from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.engines.faults import FaultError
@@ -19,19 +19,19 @@ from fastnorm.formulas.rules import Rule, is_usable
 from fastnorm.scaling.families import FAMILIES, Constants
 from fastnorm.sources.chunk import Chunk
 from fastnorm.statistics.training import Training
-from fastnorm.transform import Transform, explain_fault
+from fastnorm.transform import Job, Transform, explain_fault, selected
 
 _MAX_SHORTCUTS = 16
 
 
-class Scaling(Transform):
+class Scaling(Transform, kind="transform"):
     """A transform that sends each value through its own feature's curve."""
 
-    elementwise = True
+    elementwise = keeps_gaps = True
     _family: str
     _rows: Floats  # of parameters, with a column for each feature
     _constants: tuple[float, ...]
-    _maps: tuple[CurveMap, CurveMap]  # forward and inverse
+    _maps: dict[bool, CurveMap]  # forward and inverse, once they are needed
 
     def __init__(
         self, method: str, schema: Schema, family: str, parameters: Any, constants: Constants = ()
@@ -40,8 +40,17 @@ class Scaling(Transform):
         rows.flags.writeable = False
         result = schema._replace(missing=()) if schema.missing else schema
         vars(self).update(method=method, schema=schema, result_schema=result, _rows=rows)
-        maps = FAMILIES[family].maps(rows, constants)
-        vars(self).update(_family=family, _constants=constants, _maps=maps)
+        vars(self).update(_family=family, _constants=constants, _maps={})
+
+    def curve_map(self, inverse: bool) -> CurveMap:
+        if inverse not in self._maps:
+            self._maps[inverse] = FAMILIES[self._family].map(inverse, self._rows, self._constants)
+        return self._maps[inverse]
+
+    def spread_over(self, schema: Schema) -> "Scaling":
+        # From one feature, or from as many as `schema` has.
+        rows = np.broadcast_to(self._rows, (len(self._rows), schema.features))
+        return Scaling(self.method, schema, self._family, rows, self._constants)
 
     @property
     def center(self) -> Floats:
@@ -55,14 +64,17 @@ class Scaling(Transform):
 
     @property
     def knots(self) -> Floats:
-        """Where a piecewise transform bends, as (knots, features...)."""
+        """Where a piecewise or quantile transform bends, as (knots, features...)."""
         return self._shown("knots")
+
+    @property
+    def lambdas(self) -> Floats:
+        """A power transform's exponent for each feature."""
+        return self._shown("lambdas")
 
     def _named_parameters(self) -> dict[str, Floats]:
         rows = self._rows.reshape(len(self._rows), *self.schema.feature_shape)
-        if self._family == "polyline":
-            return {"knots": rows}
-        return {"center": rows[0, ...], "scale": rows[1, ...]}
+        return FAMILIES[self._family].shown(rows)
 
     def _shown(self, name: str) -> Floats:
         if name not in self._named_parameters():
@@ -79,24 +91,7 @@ class Scaling(Transform):
         >>> fit.minmax([[0, 10], [4, 30]]).select(1).inverse([0.0, 0.5, 1.0])
         array([10., 20., 30.])
         """
-        shape = self.schema.feature_shape
-        if len(shape) != 1:
-            raise ValueError(f"select needs features along one axis, but these have shape {shape}")
-        picks = features if isinstance(features, slice) else np.asarray(features)
-        names = self.names or ()
-        if isinstance(picks, np.ndarray) and picks.dtype.kind == "U":
-            everything = np.arange(len(names))
-            places = spans(names, ()) | spans(names, self.schema.lists)
-            if not places.keys() >= set(picks.flat):
-                raise ValueError(f"features must be among the names {self.names}, not {features!r}")
-            found = [everything[places[name]] for name in picks.flat]
-            picks = np.hstack(found) if picks.ndim else np.asarray(found[0])
-        try:
-            chosen = np.arange(shape[0])[picks]
-        except IndexError as error:
-            raise ValueError(f"features must pick among {shape[0]} features: {error}") from None
-        if chosen.ndim > 1:
-            raise ValueError(f"features must be flat, not of shape {chosen.shape}")
+        chosen = selected(self.schema, features)
         schema, parameters = self.schema.only(chosen), self._rows[:, chosen]
         return Scaling(self.method, schema, self._family, parameters, self._constants)
 
@@ -104,13 +99,21 @@ class Scaling(Transform):
         # The same, except that on the CPU an infinity in its input is an error.
         if "_strict" not in vars(self):
             twin = Scaling(self.method, self.schema, self._family, self._rows, self._constants)
-            vars(twin)["_maps"] = tuple(replace(each, refused=is_infinite) for each in twin._maps)
+            for inverse in False, True:
+                twin._maps[inverse] = replace(
+                    self.curve_map(inverse), refused=is_infinite, prepared={}
+                )
             vars(self)["_strict"] = twin
         return vars(self)["_strict"]
 
     def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
         # A plain array laid out like an earlier one skips the checks, which cost more than a row.
-        if type(x) is np.ndarray and out is None and device is None and dtype.__hash__:
+        if (
+            type(x) is np.ndarray
+            and out is device is None
+            and dtype.__hash__
+            and inverse in self._maps
+        ):
             shortcut = self._maps[inverse].prepared.get((x.shape, x.strides, x.dtype, dtype))
             if shortcut:
                 run, result_type = shortcut
@@ -122,7 +125,7 @@ class Scaling(Transform):
         return super()._run(inverse, x, out, dtype, device)
 
     def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
-        x, curve_map = chunk.x, self._maps[bool(inverse)]
+        x, curve_map = chunk.x, self.curve_map(bool(inverse))
         engine = engines.choose(x, device)
         result, target = chunk.output(out, dtype, engine)
         if not x.size:
@@ -138,13 +141,19 @@ class Scaling(Transform):
             raise explain_fault(fault, *place, curve_map.domain, self.names) from None
         return result
 
+    def write(self, job: Job) -> None:
+        write_curve(self.curve_map(job.inverse), job)
+
+    def explain(self, fault: FaultError, job: Job) -> ValueError:
+        domain = self.curve_map(job.inverse).domain
+        return explain_fault(fault, job.x, job.out, job.axes, False, domain, self.names, job.place)
+
     def __repr__(self) -> str:
         fields = [f"{self.method} for data shaped {self.schema}{self.schema.described()}"]
         for name, values in self._named_parameters().items():
             shown = np.array2string(values, threshold=6, formatter={"all": "{:.6g}".format})
             fields.append(f"{name}={' '.join(shown.split())}")
-        if self._constants:
-            fields.append(f"to={self._constants}")
+        fields += filter(None, [FAMILIES[self._family].describe(self._constants)])
         if self._family.startswith("clipped"):
             fields.append("clip=True")
         return f"<Transform {', '.join(fields)}>"
@@ -165,6 +174,11 @@ class Scaling(Transform):
         valid = FAMILIES[family].accepts(parameters, constants)
         saved.require(valid, f"its parameters do not describe a {family} curve")
         Scaling.__init__(self, saved.text("method"), schema, family, parameters, constants)
+
+
+def write_curve(curve_map: CurveMap, job: Job) -> None:
+    arrays = job.x, job.mask, job.out
+    engines.choose(job.x, job.device).mapper(curve_map, *arrays, job.axes)(*arrays)
 
 
 def from_rule(

@@ -9,6 +9,12 @@ from fastnorm.core.optional import import_optional
 
 import_optional("sklearn", "fastnorm.sklearn", "scikit-learn")
 
+from fastnorm.sklearn.distributions import (
+    PowerTransformer,
+    QuantileTransformer,
+    power_transform,
+    quantile_transform,
+)
 from fastnorm.sklearn.functions import maxabs_scale, minmax_scale, robust_scale, scale
 from fastnorm.sklearn.norms import Normalizer, normalize
 from fastnorm.sklearn.scalers import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
@@ -20,6 +26,9 @@ __all__ = [
     "MaxAbsScaler",
     "RobustScaler",
     "Normalizer",
+    "QuantileTransformer",
+    "PowerTransformer",
     "Whitener",
 ]
 __all__ += ["scale", "minmax_scale", "maxabs_scale", "robust_scale", "normalize"]
+__all__ += ["quantile_transform", "power_transform"]

@@ -19,6 +19,7 @@ from fastnorm.statistics.training import Training
 _FITTED = {
     *("n_samples_seen_", "mean_", "var_", "scale_", "center_", "max_abs_", "min_"),
     *("data_min_", "data_max_", "data_range_", "_stats", "_fitted", "_rebuilt"),
+    *("n_quantiles_", "quantiles_", "references_", "lambdas_"),
 }
 
 

@@ -7,13 +7,14 @@ from sklearn import preprocessing
 
 from fastnorm import functions
 from fastnorm.core.types import Data
+from fastnorm.scaling.one_pass import NORMS
 from fastnorm.sklearn.base import Adapter
 from fastnorm.sklearn.functions import validated
 from fastnorm.sklearn.inputs import Input, checked_input
 from fastnorm.sklearn.internals import StrOptions, check_parameters, fitting
 
 _ORDERS = {"l1": 1, "l2": 2, "max": math.inf}
-_METHODS = {name: functions.NORMS[p]._replace(refuses_nan=True) for name, p in _ORDERS.items()}
+_METHODS = {name: NORMS[p]._replace(refuses_nan=True) for name, p in _ORDERS.items()}
 
 
 def _normalized(checked: Input, norm: str, axis: int, copy: bool) -> Data:

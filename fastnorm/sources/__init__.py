@@ -7,6 +7,7 @@ from fastnorm.core.schema import Schema
 from fastnorm.core.types import Axes, Data
 from fastnorm.sources.array_files import ArrayFiles
 from fastnorm.sources.dask import DaskArray, DaskFrame, LazyDataArray
+from fastnorm.sources.derived import Derived
 from fastnorm.sources.files import FileSource, is_stored, source
 from fastnorm.sources.image_files import ImageFiles
 from fastnorm.sources.memory import InMemory, Stream
@@ -22,7 +23,7 @@ KINDS: list[type[Source]] = [
     DaskFrame,
     LazyDataArray,
 ]
-KINDS += [Stream, InMemory]
+KINDS += [Derived, Stream, InMemory]
 
 
 def open_source(data: Data, reading: Reading, never: tuple[type[Source], ...] = ()) -> Source:

@@ -49,6 +49,10 @@ class Chunk:
             self.x = self.x.whole()
         return self
 
+    def chosen(self, choice: Choice, fitted: Schema | None) -> "Chunk":
+        """With those of its columns, if they are not settled already."""
+        return self
+
     def arrange(self, fitted: Schema, subsets: bool) -> None:
         """Bring labelled dimensions into the fitted order. With `subsets`, labels may be absent."""
 
@@ -245,7 +249,7 @@ def as_chunk(
     if type(data) is np.ndarray and data.dtype.char in "?bBhHiIlLefd":  # the usual case, quickly
         return Chunk(data, data)
     if isinstance(data, Chunk):
-        return data
+        return data.chosen(choice, fitted)
     wanted = wanted_columns(choice, fitted)
     if (frame := frame_of(data)) is not None:
         return FrameChunk(frame, wanted or frame.numeric(choice), fitted)

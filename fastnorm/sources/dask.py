@@ -106,6 +106,9 @@ class DaskArray(_Collection):
         self._kept = kept_items(range(data.ndim), self._axes)
         self.splits_samples = 0 in self._axes
 
+    def schema(self) -> Schema | None:
+        return self.reading.locate(self.data.shape)[0]
+
     def _whole_along(self, axes: Ints) -> Data:
         """Rechunked, if need be, so that no block cuts `axes`."""
         if all(self.data.numblocks[axis] == 1 for axis in axes):
@@ -171,6 +174,9 @@ class LazyDataArray(Source):
         )
         self.splits_samples = self._whole.splits_samples
 
+    def schema(self) -> Schema | None:
+        return self._schema
+
     def pieces(self) -> Iterable[Data]:
         return self._whole.pieces()
 
@@ -196,6 +202,9 @@ class DaskFrame(_Collection):
         choice = reading.choice._replace(settled=blank.names or None)
         super().__init__(data, reading._replace(choice=choice))
         self.splits_samples = 0 in blank.axes
+
+    def schema(self) -> Schema | None:
+        return self.reading.chunk(self.data._meta).schema  # noqa: SLF001
 
     def _used(self) -> Data:
         data, names = self.data, set(self.reading.columns or ())

@@ -206,9 +206,9 @@ def refuse_source_as_destination(path: Path, sources: Iterable[Any]) -> None:
 
 
 def staged_array(
-    path: PathLike, sources: Iterable[Any], overwrite: bool, name: str
+    path: PathLike, sources: Iterable[Any], overwrite: bool, *names: str
 ) -> contextlib.AbstractContextManager[Path]:
-    """The staging for an array of this name, once it is sure to replace only an earlier one."""
+    """The staging for arrays of these names, once it is sure to replace only earlier ones."""
     path, others = Path(path), []
     if path.suffix.lower() not in arrays.SUFFIXES:
         raise ValueError(
@@ -219,7 +219,11 @@ def staged_array(
     refuse_source_as_destination(path, sources)
     if overwrite and path.exists() and (path.is_dir() or path.stat().st_size):
         with files.naming_errors(path):
-            others = [each for each in arrays.datasets_in(path) if each != name.strip("/")]
+            others = [
+                each
+                for each in arrays.datasets_in(path)
+                if each not in {n.strip("/") for n in names}
+            ]
     if others:
         raise ValueError(f"destination {path} holds the dataset {others[0]!r}, which would be lost")
     return files.staging(path, overwrite)

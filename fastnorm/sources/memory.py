@@ -1,6 +1,6 @@
 """Sources in memory: one array or frame, and an iterable of them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sized
 from typing import Any
 
 from fastnorm.core.schema import Schema
@@ -33,6 +33,9 @@ class InMemory(Source):
     def pieces(self) -> Iterable[Data]:
         return [self.chunk]
 
+    def schema(self) -> Schema | None:
+        return self.chunk.schema
+
     def _fold(self, summarize: Summarize[Result], merge: Any) -> Result | None:
         return summarize(self.chunk)
 
@@ -44,6 +47,7 @@ class Stream(Source):
     def __init__(self, data: Data, reading: Reading) -> None:
         super().__init__(data, reading)
         self.repeatable = not isinstance(data, Iterator)
+        self.length = len(data) if isinstance(data, Sized) and not items.is_dataset(data) else None
         if isinstance(data, list | tuple) and len(data) > 1 and reading.axes is not None:
             shape, *others = {tuple(getattr(each, "shape", ())) for each in data}
             if len(shape) == 1 and not others:

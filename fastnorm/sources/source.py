@@ -1,9 +1,10 @@
 """`Source`: data of any kind and size, as chunks that can be summarised or transformed."""
 
 import abc
+import contextlib
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from typing import NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -86,6 +87,7 @@ class Source(abc.ABC):
     """A new kind of source implements `accepts` and `pieces`, and joins `sources.KINDS`."""
 
     repeatable = True  # whether it can be read again
+    length: int | None = None  # in chunks, if that is known
     splits_samples = True  # whether a feature's samples are spread over several chunks
 
     def __init__(self, data: Data, reading: Reading) -> None:
@@ -103,10 +105,10 @@ class Source(abc.ABC):
     def chunks(self) -> Iterator[Chunk]:
         return with_weights(self._located(), self.reading.weights)
 
-    def _located(self) -> Iterator[Chunk]:
+    def _located(self) -> Generator[Chunk, None, None]:
         reading, samples = self.reading, 0
         reading = reading._replace(choice=reading.choice._replace(open_ended=True))
-        for piece in with_progress(self.pieces(), reading.progress):
+        for piece in with_progress(self.pieces(), reading.progress, self.length):
             chunk = reading.chunk(piece)
             chunk.preceding, empty = samples, not chunk.x.size
             if not samples:
@@ -114,6 +116,11 @@ class Source(abc.ABC):
                 reading = reading._replace(schema=chunk.schema, provisional=provisional)
             samples += 0 if empty else slabs.matrix_shape(chunk.x.shape, chunk.axes)[0]
             yield chunk
+
+    def schema(self) -> Schema | None:
+        """From the first chunk that has samples, if there is one."""
+        with contextlib.closing(self._located()) as chunks:
+            return next((chunk.schema for chunk in chunks if chunk.x.size), None)
 
     def fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         """One pass: merge the chunks' summaries, leaving out None. `merge` may reuse its first."""
@@ -127,6 +134,16 @@ class Source(abc.ABC):
 
     def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         return merge_all(merge, map(summarize, self.chunks()))
+
+    def again(self, purpose: str) -> Self:
+        """Itself, if it can be read more than once."""
+        if not self.repeatable:
+            raise TypeError(
+                f"{purpose} must read the data several times, and an iterator can be read only "
+                "once; pass an array, a memory map, a list of chunks, or an object whose __iter__ "
+                "starts again"
+            )
+        return self
 
     def can_leave_out(self) -> bool:
         """Whether a pass can start again with fewer columns."""

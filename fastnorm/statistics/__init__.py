@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.formulas.rules import mean_and_variance
 from fastnorm.sources import open_source
+from fastnorm.sources.datasets import variables_of
 from fastnorm.sources.memory import Stream
 from fastnorm.sources.source import Reading, Source
 from fastnorm.statistics import covariance
@@ -272,10 +273,16 @@ def stats(
     `cov` adds the covariance between features, which needs one weight for each whole sample.
     Data on a GPU is read there; `device="cuda"` streams host data through one.
     `progress` shows or hides a bar over the chunks; by default long work shows it on a terminal.
+    An xarray Dataset, or a file with several variables, gives a dict with the `Stats` of each.
 
     >>> stats([[1, 10], [3, 30]]).std()
     array([ 1., 10.])
     """
     reading = Reading(as_axes(axis), None, choice_of(columns, exclude), weights, progress)
+    if type(data) is not np.ndarray and (
+        variables := variables_of(data, reading.axes, reading.choice)
+    ):
+        options: Any = {"weights": weights, "cov": cov, "device": device, "progress": progress}
+        return cast(Stats, {name: stats(x, own, **options) for name, (x, own) in variables.items()})
     source = open_source(data, reading)
     return Stats(source.reading.axes, cov=cov).add_source(source, device)

@@ -14,18 +14,22 @@ from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.frames.choice import Choice, NotFeaturesError, choice_of
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import arguments, schema
-from fastnorm.core.slabs import kept_items, slab_along, slabs
+from fastnorm.core.slabs import kept_items, matrix_shape, slab_along, slabs
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Floats
 from fastnorm.engines.cpu import sparse
+from fastnorm.engines.cpu.selection import sorted_ranks
 from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.sources.chunk import Chunk
+from fastnorm.sources.datasets import variables_of
 from fastnorm.sources.memory import InMemory
 from fastnorm.sources.source import Reading, Source
 from fastnorm.statistics import Stats, selection
-from fastnorm.statistics.summary import Summary, summarize, summary_of
+from fastnorm.statistics.summary import Summary, merge_summaries, summarize, summary_of
 
 _FEWEST_FEATURES = 16  # in a group: fewer would waste most of each cache line
 _MOST_GATHERED = 2**21  # cells
+_FEW_RANKS = 16
+_SHORT, _LONGEST_SORTED = 2**14, 2**24  # samples
 
 
 @np.errstate(all="ignore")
@@ -72,27 +76,49 @@ def _in_groups(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
     return moments.reshape(FIELDS, -1), values.reshape(len(q), -1)
 
 
+def _is_quicker_sorted(chunk: Chunk, q: Floats) -> bool:
+    x = chunk.x
+    plain = isinstance(x, np.ndarray | ColumnMatrix) and x.dtype.kind in "biuf"
+    if not (plain and len(x.shape) <= 2 and len(chunk.axes) == 1):
+        return False
+    return x.shape[chunk.axes[0]] <= (_LONGEST_SORTED if len(q) > _FEW_RANKS else _SHORT)
+
+
+def _by_sorting(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
+    def columns(x: Any) -> Any:
+        return x[:, None] if len(x.shape) == 1 else x[:, :].T if chunk.axes[0] else x
+
+    moments = engines.choose(chunk.x).moments(chunk.x, chunk.mask, None, chunk.axes)
+    x, mask = columns(chunk.x), None if chunk.mask is None else columns(chunk.mask)
+    return moments, _interpolate(lambda _, rank: sorted_ranks(x, mask, rank), Moments(*moments), q)
+
+
+def _counted(chunk: Chunk) -> tuple[Summary, int]:
+    return summarize(chunk), matrix_shape(chunk.x.shape, chunk.axes)[0]
+
+
+def _merge_counted(a: tuple[Summary, int], b: tuple[Summary, int]) -> tuple[Summary, int]:
+    return merge_summaries(a[0], b[0]), a[1] + b[1]
+
+
 def summary_and_quantiles(
-    data: Data, q: Floats, axes: Axes, choice: Choice
+    data: Data, levels: Floats | Callable[[int], Floats], axes: Axes, choice: Choice
 ) -> tuple[Summary, Floats]:
-    """The quantiles have the shape (len(q), features)."""
+    """The quantiles have the shape (levels, features). `levels` may depend on the sample count."""
     if isinstance(data, Stats):
         raise TypeError("quantiles need the data itself, which a Stats does not keep")
-    source = sources.open_source(data, Reading(axes, None, choice))
-    if not source.repeatable:
-        raise TypeError(
-            "quantiles read the data several times, and an iterator can be read only once; pass an "
-            "array, a memory map, a list of chunks, or an object whose __iter__ starts again"
-        )
+    source = sources.open_source(data, Reading(axes, None, choice)).again("quantiles")
     if isinstance(source, InMemory) and (chunk := source.chunk).x.size:
+        q = levels(matrix_shape(chunk.x.shape, chunk.axes)[0]) if callable(levels) else levels
         if isinstance(chunk.x, SparseMatrix):
             summary = summarize(chunk)
             at_ranks = functools.partial(sparse.order_statistics, chunk.x, chunk.axes)
             return summary, _interpolate(at_ranks, Moments(*summary.moments), q)
-        moments, values = _in_groups(chunk, q)
+        moments, values = (_by_sorting if _is_quicker_sorted(chunk, q) else _in_groups)(chunk, q)
         with contextlib.suppress(NotFeaturesError):  # a fold starts again without them
             return summary_of(chunk, moments), values
-    summary = Stats(source.reading.axes).add_source(source).summary()
+    summary, samples = source.fold(_counted, _merge_counted) or (Stats().summary(), 0)
+    q = levels(samples) if callable(levels) else levels
     if summary.empty:
         return summary, np.full((len(q), summary.schema.features), np.nan)
     return summary, _of_source(source, summary.moments, q, selection.MAX_CANDIDATES)
@@ -105,10 +131,10 @@ def quantiles(
     *,
     columns: ColumnNames = None,
     exclude: ColumnNames = None,
-) -> Floats:
+) -> Any:
     """Exact quantiles that skip NaN, with the shape and values of `np.nanquantile`, in float64.
 
-    The data is neither sorted nor copied but read a few times, so it cannot be an iterator.
+    The data is never changed or copied whole, but read a few times, so it cannot be an iterator.
 
     >>> quantiles([[1, 10], [2, np.nan], [4, 30]], [0.5, 0.75])
     array([[ 2., 20.],
@@ -116,5 +142,7 @@ def quantiles(
     """
     levels = arguments.probabilities(q, "q")
     axes, choice = schema.as_axes(axis), choice_of(columns, exclude)
+    if (variables := variables_of(data, axes, choice)) is not None:
+        return {name: quantiles(x, q, own) for name, (x, own) in variables.items()}
     summary, values = summary_and_quantiles(data, levels.ravel(), axes, choice)
     return values.reshape(levels.shape + summary.schema.feature_shape)[()]

@@ -2,7 +2,10 @@
 
 import abc
 import functools
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fastnorm import engines
 from fastnorm.arrays.device import part_of
@@ -10,16 +13,40 @@ from fastnorm.arrays.frames.choice import Choice
 from fastnorm.arrays.xarray import is_data_array
 from fastnorm.core import archive, arguments, dtypes, slabs
 from fastnorm.core.schema import Schema, feature_label
-from fastnorm.core.types import Array, Axes, Data, Device, File, FloatType, Ints, Names, PathLike
+from fastnorm.core.types import (
+    Array,
+    Axes,
+    Data,
+    Device,
+    File,
+    FloatType,
+    Ints,
+    Names,
+    PathLike,
+    Slab,
+)
 from fastnorm.engines.cpu.runtime.threads import beside_readers
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import Domain
 from fastnorm.formulas.moments import Moments
 from fastnorm.sources import open_input, open_source
 from fastnorm.sources.chunk import Chunk
+from fastnorm.sources.derived import features_of
 from fastnorm.sources.files import FileSource, is_stored
 from fastnorm.sources.files import source as as_files
 from fastnorm.sources.source import Reading
+
+
+class Job(NamedTuple):
+    """Some samples to transform, as an engine sees them."""
+
+    inverse: bool
+    x: Array
+    mask: Array | None
+    axes: Ints
+    out: Array
+    device: Device
+    place: Slab | None = None  # of `x` in the user's data, for messages
 
 
 class Transform(abc.ABC):
@@ -37,6 +64,20 @@ class Transform(abc.ABC):
     schema: Schema  # of its input
     result_schema: Schema
     elementwise = False  # whether each feature's result depends on that feature alone
+    keeps_gaps = False  # whether a gap stays in its place, and spoils no other value
+    kinds: ClassVar[dict[str, type["Transform"]]] = {}  # by the names that files store
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            Transform.kinds[kind] = cls
+
+    @staticmethod
+    def restored(members: archive.Members) -> "Transform":
+        if (kind := archive.Saved(members).text("kind")) not in Transform.kinds:
+            raise ValueError(f"its kind {kind!r} is unknown; a newer fastnorm may read it")
+        loaded = object.__new__(Transform.kinds[kind])
+        loaded.__setstate__(members)
+        return loaded
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Transform is immutable; fit a new one")
@@ -89,22 +130,22 @@ class Transform(abc.ABC):
         arguments.check_flags(inverse=inverse)
         if not (is_stored(source) or is_data_array(source)):
             raise TypeError(f"source must be a path or a stored array, not {type(source).__name__}")
-        schema, target = self._schemas(inverse)
+        schema, target = self.schemas(inverse)
         reading = Reading(schema=schema, progress=progress, transforming=True)
         files = open_source(as_files(source), reading._replace(subsets=self.elementwise))
         assert isinstance(files, FileSource)
         with files.staged(destination, overwrite) as path, beside_readers():
             files.map(functools.partial(self._map_chunk, inverse, dtype, device), target, path)
 
-    def _schemas(self, inverse: bool) -> tuple[Schema, Schema]:
-        """Of the input and the result."""
+    def schemas(self, inverse: bool) -> tuple[Schema, Schema]:
+        # Of the input and the result.
         return (self.result_schema, self.schema) if inverse else (self.schema, self.result_schema)
 
     def _members(self, kind: str, **members: Any) -> archive.Members:
         return archive.members_of(kind, self.schema, method=self.method, **members)
 
     def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
-        schema, target = self._schemas(inverse)
+        schema, target = self.schemas(inverse)
         function = functools.partial(self._map_chunk, inverse, dtype, device)
         return open_input(x, None, schema, subsets=self.elementwise).map(function, target, out)
 
@@ -119,9 +160,41 @@ class Transform(abc.ABC):
         """Write an `.npz` that `fastnorm.load` reads: to a binary file or, atomically, a path."""
         archive.write(path, self.__getstate__())
 
-    @abc.abstractmethod
     def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
         """Transform one chunk into `out`, or into a new array if that is None."""
+        x, mask, axes = chunk.x, chunk.mask, chunk.axes
+        dense = not self.keeps_gaps
+        engine = (engines.choose_dense if dense else engines.choose)(x, device)
+        shape, out_axes = self.schemas(inverse)[1].with_samples_of(x.shape, axes)
+        if mask is not None and dense:  # a sample with any value missing has no result
+            samples = [n if i in out_axes else 1 for i, n in enumerate(shape)]
+            chunk.mask, mask = (
+                mask.any(slabs.kept_items(range(x.ndim), axes)).reshape(samples),
+                None,
+            )
+        result, target = chunk.output(out, dtype, engine, shape)
+        job = Job(bool(inverse), x, mask, axes, target, device)
+        try:
+            if x.size:
+                self.write(job)
+        except FaultError as fault:
+            raise self.explain(fault, job) from None
+        return result
+
+    def converted(self, chunk: Chunk) -> Data:
+        # What a later step is fitted to: the result, with nothing rounded away.
+        return self._map_chunk(False, dtypes.FLOAT64, None, chunk, None)
+
+    @abc.abstractmethod
+    def write(self, job: Job) -> None: ...
+
+    def explain(self, fault: FaultError, job: Job) -> ValueError:
+        wider = "; ask for a wider dtype" * (job.out.dtype != dtypes.FLOAT64)
+        index, name = (
+            (fault.within(job.place) if job.place else fault).index,
+            dtypes.dtype_name(job.out.dtype),
+        )
+        return ValueError(f"the result at index {index} is too large for {name}{wider}")
 
     @abc.abstractmethod
     def __getstate__(self) -> archive.Members:
@@ -132,6 +205,31 @@ class Transform(abc.ABC):
         """Become what `members` describe, or raise a ValueError."""
 
 
+def selected(schema: Schema, features: int | slice | ArrayLike) -> NDArray[np.intp]:
+    """The places of some features, given by index, name, slice or mask."""
+    shape = schema.feature_shape
+    if len(shape) != 1:
+        raise ValueError(f"select needs features along one axis, but these have shape {shape}")
+    picks = features if isinstance(features, slice) else np.asarray(features)
+    if isinstance(picks, np.ndarray) and picks.dtype.kind == "U":
+        if not {*(schema.names or ()), *schema.lists} >= set(picks.flat):
+            raise ValueError(f"features must be among the names {schema.names}, not {features!r}")
+        found = features_of(schema, picks.ravel().tolist(), "it")
+        picks = np.array(found if picks.ndim or picks.item() in schema.lists else found[0])
+    try:
+        chosen = np.asarray(np.arange(shape[0])[picks])
+    except IndexError as error:
+        raise ValueError(f"features must pick among {shape[0]} features: {error}") from None
+    if chosen.ndim > 1:
+        raise ValueError(f"features must be flat, not of shape {chosen.shape}")
+    return chosen
+
+
+def value_at(x: Array, index: Ints) -> float:
+    element = part_of(x, (*(slice(i, i + 1) for i in index), ...))
+    return Moments(*engines.choose(element).moments(element, None, None, ())).low.item()
+
+
 def explain_fault(
     fault: FaultError,
     x: Array,
@@ -140,12 +238,12 @@ def explain_fault(
     given: bool,
     domain: Domain | None = None,
     names: Names = None,
+    place: Slab | None = None,
 ) -> ValueError:
     """For an element-wise map. `given` says whether the user passed `out`."""
     feature = feature_label(slabs.kept_items(fault.index, axes), names)
-    element = part_of(x, (*(slice(i, i + 1) for i in fault.index), ...))
-    value = Moments(*engines.choose(element).moments(element, None, None, ())).low.item()
-    message = f"the value {value:.9g} at index {fault.index}, in {feature}, "
+    value, index = value_at(x, fault.index), (fault.within(place) if place else fault).index
+    message = f"the value {value:.9g} at index {index}, in {feature}, "
     if domain and not domain.holds(value):
         message += f"must be {domain.description}"
     else:

@@ -13,7 +13,7 @@ from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import CurveMap, Product, centering
 from fastnorm.formulas.curves import linear_inverse
 from fastnorm.sources.chunk import Chunk
-from fastnorm.transform import Transform
+from fastnorm.transform import Job, Transform
 
 METHODS = "pca", "zca", "pca-cor", "zca-cor", "cholesky"
 # A gain amplifies float32's rounding too. Beyond this one, products are always float64.
@@ -75,7 +75,7 @@ def _component_schema(schema: Schema, components: int) -> Schema:
     return result.named(schema.names and component_names(components))
 
 
-class Whitening(Transform):
+class Whitening(Transform, kind="whitening"):
     """A transform that makes the training features uncorrelated, with variance 1."""
 
     eigenvalues: Floats  # falling; of the correlation for the "-cor" methods; 0 if unresolved
@@ -111,22 +111,10 @@ class Whitening(Transform):
         """What is subtracted from each feature."""
         return self._mean.reshape(self.schema.feature_shape)
 
-    def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
-        x, axes, engine = chunk.x, chunk.axes, engines.choose_dense(chunk.x, device)
-        shape, out_axes = self._schemas(inverse)[1].with_samples_of(x.shape, axes)
-        if chunk.mask is not None:  # a sample with any value missing has no result
-            samples = [n if i in out_axes else 1 for i, n in enumerate(shape)]
-            chunk.mask = chunk.mask.any(slabs.kept_items(range(x.ndim), axes)).reshape(samples)
-        result, target = chunk.output(out, dtype, engine, shape)
-        try:
-            if x.size:
-                engine.multiply(self._products[bool(inverse)], x, target, axes, out_axes)
-        except FaultError as fault:
-            name = dtypes.dtype_name(target.dtype) + "; ask for a wider dtype" * (
-                target.dtype != dtypes.FLOAT64
-            )
-            raise ValueError(f"the result at index {fault.index} is too large for {name}") from None
-        return result
+    def write(self, job: Job) -> None:
+        out_axes = self.schemas(job.inverse)[1].with_samples_of(job.x.shape, job.axes)[1]
+        engine = engines.choose_dense(job.x, job.device)
+        engine.multiply(self._products[job.inverse], job.x, job.out, job.axes, out_axes)
 
     def named(self, names: Names) -> "Whitening":
         parts = self._mean, self._scale, self._form, self.eigenvalues, self.eps

@@ -40,8 +40,8 @@ def test_the_command_line(capsys):
         SystemExit, match=r"^fastnorm: t.npz exists; pass --overwrite to replace it$"
     ):
         run("fit standard x.csv -o t.npz")
-    with pytest.raises(SystemExit, match="has no option 'eps'"):
-        run("fit standard x.csv -o u.npz --set eps=1")
+    with pytest.raises(SystemExit, match="has no option 'q'"):
+        run("fit standard x.csv -o u.npz --set q=1")
 
 
 def test_help_does_not_import_numba(python):
@@ -52,7 +52,7 @@ def test_help_does_not_import_numba(python):
         cli.main(["--help"])
     """
     assert python(script).endswith("spectrum.png\nFalse")
-    assert list(cli._METHODS) == fn.fit.__all__
+    assert [*cli._METHODS, "chain", "each"] == fn.fit.__all__
 
 
 def test_demo(capsys):

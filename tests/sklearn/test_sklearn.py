@@ -35,6 +35,8 @@ SETTINGS = [
     ("RobustScaler", {"unit_variance": True, "quantile_range": (10, 80)}),
     ("RobustScaler", {"with_centering": False}),
     ("Normalizer", {"norm": "l1"}),
+    ("QuantileTransformer", {"n_quantiles": 9}),
+    ("PowerTransformer", {}),
 ]
 ESTIMATORS = [
     *(getattr(ours, name)(**options) for name, options in SETTINGS),

@@ -195,7 +195,7 @@ def test_errors():
         (lambda: fn.stats(AIR, AXES, weights=WEIGHTS[1:]), "no lat=-75.0 in the weights"),
         (lambda: fn.stats(AIR, AXES, weights=WEIGHTS.rename(lat="y")), "the dimension 'y'"),
         (lambda: fn.fit.log(AIR - 270, AXES), "feature level=500 has the value"),
-        (lambda: fn.stats("two.nc"), r"pass dataset= as one of \['air', 'wind'\]"),
+        (lambda: t.apply("two.nc", "y.nc"), r"pass dataset= as one of \['air', 'wind'\]"),
         (lambda: t.apply(other, "two.nc", overwrite=True), "'wind', which would be lost"),
         (lambda: t.apply([saved(AIR, "x.nc"), other], "y.nc"), "coordinates for 'lon' differ"),
         (lambda: fn.stats("cut.nc"), "cut.nc: it is truncated"),

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastnorm.core import prefetch
+from fastnorm.core.dtypes import result_dtype
 from fastnorm.core.layout import Layout, OperandTypes, canonical, ceil_div, operand_types
 from fastnorm.core.records import pack
 from fastnorm.core.slabs import cut_samples
@@ -19,6 +21,7 @@ from .tiling import Tiling, Work, tile
 
 FEW_CANDIDATES = 2**14
 _SLAB_ELEMENTS = 2**26  # in a launch, whose few tasks cannot be interrupted
+_SORTED_BYTES = 2**26  # of one task's copy
 _TREE = Tree._make([INTEGERS, np.dtype(np.int32), INTEGERS, TreeSize])
 _BUCKETS = Buckets(INTEGERS, INTEGERS, REALS)
 
@@ -67,4 +70,35 @@ def select(candidates: Floats, wanted: Array) -> Floats:
     found, tasks = np.empty(wanted.shape[:2]), ceil_div(len(wanted), SELECT_BATCH)
     launch = launcher(kernel, tasks, 32 * len(candidates))
     launch((pack(SelectSizes(*found.shape)), candidates, wanted, found))
+    return found
+
+
+def sorted_ranks(columns: Array, mask: Array | None, rank: Array) -> Floats:
+    """For a (samples, features) matrix, the values at `rank`, of shape (features, n).
+
+    NumPy's vectorised sort beats selection when many ranks are wanted, or the features are short.
+    """
+    samples, features = columns.shape
+    dtype = np.promote_types(result_dtype(columns.dtype), np.float32)
+    width, found = (
+        max(min(_SORTED_BYTES // (samples * dtype.itemsize), -(-features // 2)), 1),
+        np.empty(rank.shape),
+    )
+    width = min(width, max(16, 2**18 // samples))
+
+    def sort(first: int) -> None:
+        own = slice(first, first + width)
+        rows, step = np.empty((len(rank[own]), samples), dtype), max(2**14 // width, 64)
+        for block in (slice(start, start + step) for start in range(0, samples, step)):
+            rows[:, block] = columns[block, own].T  # in blocks, so that both sides stay in cache
+        if mask is not None:
+            rows[mask[:, own].T] = np.nan
+        rows.sort()
+        found[own] = np.take_along_axis(rows, rank[own], axis=1) + 0.0
+
+    firsts = range(0, features, width)
+    ahead = max(_SORTED_BYTES * 2 // (width * samples * dtype.itemsize), 2)
+    list(
+        map(sort, firsts) if columns.size < 2**16 else prefetch.on_all_threads(sort, firsts, ahead)
+    )
     return found

@@ -170,8 +170,8 @@ def _map(curve_map: CurveMap, axes: Ints, x: SparseMatrix, mask: None, out: Spar
         curve_map.prepared["varies"] = (others != first).any(axis=1)
     varies, constants = curve_map.prepared["varies"], np.array(curve_map.constants, float)
     operands = matrix_type(x.dtype, Spacing.DENSE), NO_MASK, matrix_type(out.dtype, Spacing.DENSE)
-    call = CurveCall(curve_map.curve, fields_type(len(constants)), curve_map.refused)
-    own = kernels.Parameters(fields_type(0), varies.dtype, fields_type(rows))
+    call = CurveCall(curve_map.curve, fields_type(0), curve_map.refused)
+    own = kernels.Parameters(fields_type(0), varies.dtype, fields_type(0))
     across, room = x.line_axis not in axes, np.empty((len(cuts) - 1, rows, kernels.ROOM))
     sizes = pack(kernels.MapSizes(rows, features, across, x.dtype.itemsize, out.dtype.itemsize))
     arrays = (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnorm.core import records, slabs
-from fastnorm.core.layout import Layout, OperandTypes, canonical, ceil_div, operand_types
+from fastnorm.core.layout import Layout, OperandTypes, canonical, operand_types
 from fastnorm.core.types import Array, Floats, Ints
 from fastnorm.engines.faults import NO_FAULT, check_report
 from fastnorm.engines.jobs import CurveMap, FitAndMap
@@ -23,7 +23,6 @@ from .simd.memory import NO_WEIGHTS
 from .summaries import merge_moments, merge_stack
 from .tiling import TASKS, Tiling, Work, short_axis, tile
 
-_ROWS_PER_COST = 16  # a curve with more parameters is slower in proportion
 _YES, _NO = records.pack(True), records.pack(False)
 _remembered = functools.lru_cache(maxsize=256)
 
@@ -78,20 +77,21 @@ def moments(
 
 @_remembered
 def _plan_map(
-    shape: Ints, axes: Ints, operands: OperandTypes, rows: int, call: CurveCall
+    shape: Ints, axes: Ints, operands: OperandTypes, cost: int, call: CurveCall
 ) -> tuple[Launch, Layout, Tiling] | int:
     """The plan, or else a `short_axis` to keep."""
     layout = canonical(shape, axes, operands)
     if (short := short_axis(layout, axes, operands[0][1])) is not None:
         return short
-    tiling = tile(layout, operands, Work.MAP, ceil_div(rows, _ROWS_PER_COST))
-    return tiling.launcher(map_task, fields_type(rows), call, _map_loop(tiling)), layout, tiling
+    tiling = tile(layout, operands, Work.MAP, cost)
+    return tiling.launcher(map_task, fields_type(0), call, _map_loop(tiling)), layout, tiling
 
 
 def mapper(curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
     rows, constants = len(curve_map.parameters), np.array(curve_map.constants, np.float64)
-    call = CurveCall(curve_map.curve, fields_type(len(constants)), curve_map.refused)
-    plan = _plan_map(x.shape, axes, operand_types(x, mask, out), rows, call)
+    call = CurveCall(curve_map.curve, fields_type(0), curve_map.refused)
+    # More parameters mean a longer formula or a search, and so more work for each byte.
+    plan = _plan_map(x.shape, axes, operand_types(x, mask, out), rows.bit_length() - 1, call)
     if isinstance(plan, int):
         others, before = _kept_too(plan, x.shape, axes)
         repeated = curve_map.parameters.reshape(rows, before, 1, -1).repeat(x.shape[plan], axis=2)

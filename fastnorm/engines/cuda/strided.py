@@ -17,7 +17,7 @@ from fastnorm.engines.jobs import CurveMap, FitAndMap
 from fastnorm.engines.protocol import Mapper
 from fastnorm.formulas.moments import FIELDS, Measure, identity
 from .grid import Launch, plan_launches, power_of_two_within
-from .kernels.map import fit_and_map_kernel, map_kernel
+from .kernels.map import MAX_IN_REGISTERS, fit_and_map_kernel, map_kernel
 from .kernels.moments import merge_kernel, moments_kernel
 from .runtime import gpu, memory
 
@@ -146,11 +146,12 @@ def apply_map(
     with working_on(x, out) as device:
         blocks = _MAP_BLOCKS * gpu.multiprocessors(device)
         layout, launches = plan(x, out, axes, blocks, 4 if len(curve_map.parameters) == 2 else 1)
+        rows = min(len(curve_map.parameters), MAX_IN_REGISTERS + 1)
         fitted = _parameters(curve_map, layout, device, x.stream).address
 
         def run(faults: int) -> None:
             for launch in launches:
-                shape = launch.vector, launch.owned, curve_map.curve, len(curve_map.parameters)
+                shape = launch.vector, launch.owned, curve_map.curve, rows
                 kernel = map_kernel(x.dtype, out.dtype, *shape, checked)
                 enqueue(kernel, launch, device, x, out.address, fitted, curve_map.constants, faults)
 

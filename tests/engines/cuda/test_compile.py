@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -109,7 +110,7 @@ def test_each_input_type(compiled, dtype):
 
     x, out = device_array(dtype), device_array(result_dtype(np.dtype(dtype)))
     reduce = compiled(moments(x, 0))[0]
-    (scale,) = compiled(apply(fn.fit.standard(np.eye(64))._maps[0], x, out, 0))
+    (scale,) = compiled(apply(fn.fit.standard(np.eye(64)).curve_map(False), x, out, 0))
     (fused,) = compiled(lambda: strided.fit_and_map(_STANDARD.job, x, None, out, (1,)))
     assert all(loads_whole_vectors(ptx, dtype) for ptx in (reduce, scale, fused))
     assert not re.search(r"\b(atom|red)\.\S*f(32|64)", reduce + fused)
@@ -127,7 +128,7 @@ def test_each_walk(compiled, axis, shape):
     compiled(moments(x, axis, np.ones(shape)))
     compiled(moments(x, axis, np.broadcast_to(np.ones((shape[0], *[1] * len(shape[1:]))), shape)))
     t = fn.fit.minmax(np.zeros(shape), axis, clip=True)
-    compiled(apply(t._maps[0], x, out, axis, checked=True))
+    compiled(apply(t.curve_map(False), x, out, axis, checked=True))
 
 
 @pytest.mark.parametrize("name", ["center", "rescale", "unit_norm"])
@@ -138,7 +139,8 @@ def test_each_one_call_function(compiled, name, axis):
 
 
 @pytest.mark.parametrize(
-    "name", ["minmax", "maxabs", "log", "atan", "fuzzy", "half_normal", "piecewise"]
+    "name",
+    ["minmax", "maxabs", "log", "atan", "fuzzy", "half_normal", "piecewise", "quantile", "power"],
 )
 def test_each_curve_and_its_inverse(compiled, name):
     t = getattr(fn.fit, name)(np.arange(1.0, 257).reshape(4, 64))
@@ -147,9 +149,10 @@ def test_each_curve_and_its_inverse(compiled, name):
     assert compiled(lambda: t.inverse(x))
 
 
-def test_a_polyline_with_many_knots(compiled):
-    t = fn.fit.piecewise(np.eye(64), q=np.linspace(0, 1, 50))
-    assert compiled(lambda: t(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))
+def test_normal_scores_in_a_chain(compiled):
+    t = fn.fit.chain(np.eye(64), ["standard", partial(fn.fit.quantile, to="normal"), "minmax"])
+    assert len(compiled(lambda: t(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))) == 1
+    assert compiled(lambda: t.inverse(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))
 
 
 @pytest.mark.parametrize("dtype", [*TYPES, BFLOAT16], ids=[*TYPES, "bfloat16"])

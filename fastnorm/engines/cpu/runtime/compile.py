@@ -74,10 +74,10 @@ def _unpacker(parameters: tuple[Any, ...]) -> Any:
 
 def _lasting_name(parameter: Any) -> str | None:
     """A name that means the same code in any process that has the same kernel sources."""
-    if isinstance(parameter, tuple):
+    if isinstance(parameter := getattr(parameter, "made_of", parameter), tuple):
         names = list(map(_lasting_name, parameter))
         return f"{type(parameter).__name__}{names}" if all(names) else None
-    if parameter is None or isinstance(parameter, types.Type | np.dtype | type):
+    if parameter is None or isinstance(parameter, types.Type | np.dtype | type | int):
         return str(parameter)
     module, name = parameter.__module__, parameter.__qualname__
     is_global = getattr(sys.modules.get(module), name, None) is parameter

@@ -11,11 +11,12 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 from fastnorm.core.dtypes import FLOAT64
-from fastnorm.core.numba_internals import cgutils
+from fastnorm.core.numba_internals import cgutils, inline
 from fastnorm.core.types import Floats
-from fastnorm.formulas.codec import I64, Builder, Value
+from fastnorm.formulas import ops
+from fastnorm.formulas.codec import F64, I32, I64, Builder, Value, call_llvm
 from .memory import Access, MatrixType, Spacing, make_matrix
-from .vector import LANES, primitive, reals
+from .vector import LANES, lane, primitive, reals, splat, vector_of
 
 _INDEX = types.intp
 
@@ -108,12 +109,52 @@ def _row_of(_: Any, kind: Any, row: Any) -> Any:
     return primitive(reals(kind, _INDEX), emit)
 
 
+@intrinsic
+def _rows_from(_: Any, kind: Any, row: Any) -> Any:
+    def emit(builder: Builder, view: Value, row: Value) -> Value:
+        matrix, *rest = cgutils.unpack_tuple(builder, view, 3)
+        start = Access(builder, kind.matrix, matrix, row, I64(0)).start
+        return cgutils.make_anonymous_struct(
+            builder, [builder.insert_value(matrix, start, 0), *rest]
+        )
+
+    return primitive(kind(kind, _INDEX), emit)
+
+
+@intrinsic
+def _gather(_: Any, kind: Any, rows: Any) -> Any:
+    """Each lane's own row. Lanes past the end read the first feature's."""
+
+    def emit(builder: Builder, view: Value, rows: Value) -> Value:
+        matrix, column, count = cgutils.unpack_tuple(builder, view, 3)
+        first = Access(builder, kind.matrix, matrix, I64(0), column).start
+        words, lanes = vector_of(I64), vector_of(I64)(list(range(LANES)))
+        index = builder.sext(builder.fptosi(rows, vector_of(I32)), words)
+        offsets = builder.mul(index, splat(builder, builder.extract_value(matrix, 1)))
+        if kind.matrix.spacing is Spacing.DENSE:
+            within = builder.select(
+                builder.icmp_signed("<", lanes, splat(builder, count)), lanes, words(0)
+            )
+            offsets = builder.add(offsets, builder.shl(within, words(3)))
+        addresses = builder.add(splat(builder, builder.ptrtoint(first, I64)), offsets)
+        pointers = builder.inttoptr(addresses, vector_of(F64.as_pointer()))
+        name, everywhere = f"llvm.masked.gather.v{LANES}f64.v{LANES}p0", vector_of(ir.IntType(1))(1)
+        return call_llvm(builder, name, rows.type, pointers, I32(8), everywhere, rows.type(None))
+
+    return primitive(reals(kind, reals), emit)
+
+
 @overload(operator.getitem, jit_options={"forceinline": True})
 def _getitem(view, row):  # type: ignore[no-untyped-def]
-    return (lambda view, row: _row_of(view, row)) if isinstance(view, _FeaturesType) else None
+    if not isinstance(view, _FeaturesType):
+        return None
+    if isinstance(row, types.SliceType):
+        return lambda view, row: _rows_from(view, row.start)
+    return lambda view, row: _row_of(view, row)
 
 
-@overload(len, jit_options={"forceinline": True})
-def _len(view):  # type: ignore[no-untyped-def]
-    rows = view.matrix.rows if isinstance(view, _FeaturesType) else None
-    return None if rows is None else lambda view: rows
+inline(
+    ops.pick,
+    lambda rows, index: (lambda rows, index: _gather(rows, index)) if index == reals else None,
+)
+inline(ops.integer, lambda x: (lambda x: int(lane(x, 0))) if x == reals else None)

@@ -113,8 +113,9 @@ def _exp(x: Real) -> Real:
 
 @_vector_form(ops.expm1)
 def _expm1(x: Real) -> Real:
-    k, p = _reduced_exp(clip(x, -50.0, 0.0))
-    return _power_of_two(k) * p + (_power_of_two(k) - 1.0)
+    k, p = _reduced_exp(clip(x, -50.0, 710.0))
+    half = _power_of_two(k - 1.0)  # which is still finite for the largest results
+    return 2.0 * (half * p + (half - 0.5))
 
 
 @_vector_form(ops.log)

@@ -21,7 +21,8 @@ from ..runtime import cuda, gpu
 from . import indexing, moments
 
 _atomic_min, _reals = gpu.atomic_min, gpu.viewer(FLOAT64)
-_MAX_IN_REGISTERS = 8  # parameters of a feature; more are read from memory as they are needed
+MAX_IN_REGISTERS = 4  # parameters of a feature; more are read from memory as they are needed
+_ANY_LENGTH = 2**30  # of those, so that one kernel serves them all
 
 
 def _map_loop(
@@ -69,11 +70,11 @@ def _parameter_reader(owned: int, rows: int) -> Any:
 
     @gpu.device_function
     def view_rows(at: tuple[int, int]) -> Any:
-        return (_reals(at[0], rows, 8 * at[1]),)
+        return (_reals(at[0], _ANY_LENGTH, 8 * at[1]),)
 
-    copy_rows = indexing.tuple_maker(min(rows, _MAX_IN_REGISTERS), read_row)
+    copy_rows = indexing.tuple_maker(min(rows, MAX_IN_REGISTERS), read_row)
     in_registers = gpu.device_function(lambda at: (copy_rows(at),))
-    read_rows = view_rows if rows > _MAX_IN_REGISTERS else in_registers
+    read_rows = view_rows if rows > MAX_IN_REGISTERS else in_registers
 
     @gpu.device_function
     def read_feature(k: int, at: tuple[int, Grid, int]) -> Any:

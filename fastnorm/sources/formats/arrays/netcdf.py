@@ -72,7 +72,7 @@ def of_data_array(array: Any) -> StoredArray:
 
 def opened(path: Path, group: str, **options: Any) -> Any:
     """With its values as they are stored, and its bounds and projections among the coordinates."""
-    options |= {"group": group or None, "cache": False, "mask_and_scale": False}
+    options = {"group": group or None, "cache": False, "mask_and_scale": False} | options
     options |= {"decode_coords": "all", "decode_timedelta": False}
     open_dataset = import_optional("xarray", "labelled arrays").open_dataset
     try:
