@@ -10,13 +10,15 @@ import fastnorm as fn
 NAMES = [
     *("standard", "robust", "minmax", "mean_range", "maxabs", "max_ratio"),
     *("log", "atan", "fuzzy", "half_normal", "piecewise"),
+    *("quantile", "power"),
 ]
 OPTIONS = {"atan": {"standardize": True}}
 
 x = 1 + np.random.default_rng(0).lognormal(2.5, 0.7, 5000)
 grid = np.linspace(x.min(), x.max(), 2000)
-figure = Figure(figsize=(11, 6.6), layout="constrained")
-first, *panels = figure.subplots(3, 4).flat
+figure = Figure(figsize=(13.5, 6.6), layout="constrained")
+first, *panels, spare = figure.subplots(3, 5).flat
+spare.remove()
 first.hist(x, bins=60, color="#777777")
 first.set(title="the data", yticks=[])
 for axes, name in zip(panels, NAMES, strict=True):

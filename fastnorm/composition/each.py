@@ -56,8 +56,8 @@ def gathered(x: Array, axis: int, places: Ints) -> Array:
     first, *others = runs = list(_runs(places))
     if not others:
         return _along(x, axis, first[1])
-    if isinstance(x, np.ndarray):
-        return x[(slice(None),) * axis + (list(places),)]
+    if isinstance(x, np.ndarray) and x.flags.c_contiguous:
+        return x.take(places, axis)
     shape = *x.shape[:axis], len(places), *x.shape[axis + 1 :]
     new = (
         scratch.like(x, shape=shape)

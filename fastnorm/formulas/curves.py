@@ -170,7 +170,7 @@ def half_normal_inverse(y: Real, feature: Values, constants: Values) -> Real:
 
 @formula
 def polyline(x: Real, feature: Values, constants: Values) -> Real:
-    """A search with no branch on the data. The constant is the number of knots.
+    """A binary search in which all values take the same steps. The constant is the number of knots.
 
     The parameters are the knots; the heights at which segments meet; and the results
     for values that are exactly on a knot, which differ where knots are tied.
@@ -180,13 +180,14 @@ def polyline(x: Real, feature: Values, constants: Values) -> Real:
     index, high, left = where(x == x, 0.0, 0.0), feature[count - 1], count - 1
     while left > 1:
         half = left // 2
-        knot = ops.pick(feature, index + half)
+        knot = feature[half] if left == count - 1 else ops.pick(feature, index + half)
         above = inside > knot
         index, low = where(above, index + half, index), where(above, knot, low)
         high, left = where(above, high, knot), left - half
     start, end = ops.pick(feature, index + count), ops.pick(feature, index + (count + 1))
     y = lesser(start + (end - start) * ((inside - low) / (high - low)), end)
-    y = where(inside == high, ops.pick(feature, index + (2 * count + 1)), y)
+    if ops.anywhere(inside == high):
+        y = where(inside == high, ops.pick(feature, index + (2 * count + 1)), y)
     y = where(x > feature[count - 1], feature[2 * count - 1], y)
     y = where(x <= feature[0], feature[2 * count], y)
     return where((x == x) & (low == low), y, NAN)

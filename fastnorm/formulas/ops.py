@@ -67,6 +67,11 @@ def integer(x: Real) -> int:
     return int(x)
 
 
+def anywhere(condition: Flag) -> bool:
+    """Whether it holds for any of the values at hand. Only for skipping work that has no effect."""
+    return bool(np.any(condition))
+
+
 def pick(rows: Sequence[Real], index: Real) -> Real:
     """`rows[index]`, where each value has an index of its own."""
     if not np.ndim(index):
@@ -80,6 +85,7 @@ def _pick_scalar(rows: types.Type, index: types.Type) -> Callable[..., Any] | No
 
 inline(pick, _pick_scalar)
 _on_scalars(integer, lambda x: int(x))
+_on_scalars(anywhere, lambda condition: condition)
 _on_scalars(where, lambda condition, if_true, if_false: if_true if condition else if_false)
 _on_scalars(sqrt, lambda x: math.sqrt(x))
 _on_scalars(log, lambda x: math.log(x))

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastnorm import engines
-from fastnorm.core import archive, dtypes, optional, slabs
+from fastnorm.core import archive, optional
 from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema, component_names, element_names
-from fastnorm.core.types import Data, Floats, Names
-from fastnorm.engines.faults import FaultError
+from fastnorm.core.types import Floats, Names
 from fastnorm.engines.jobs import CurveMap, Product, centering
 from fastnorm.formulas.curves import linear_inverse
-from fastnorm.sources.chunk import Chunk
 from fastnorm.transform import Job, Transform
 
 METHODS = "pca", "zca", "pca-cor", "zca-cor", "cholesky"

@@ -38,8 +38,9 @@ def test_quantile_gives_scikit_learns_values(backend, to, n):
     theirs.quantiles_ = t.knots  # a last bit decides whether a knot is tied
     result = backend.get(t(backend.put(test)))
     assert_allclose(result, theirs.transform(test), atol=2e-9 if to == "normal" else 1e-14)
+    inside = np.clip(result, -5, 5)  # at the very ends, theirs stops just short of the extremes
     assert_allclose(
-        backend.get(t.inverse(backend.put(result))), theirs.inverse_transform(result), 1e-6, 1e-9
+        backend.get(t.inverse(backend.put(inside))), theirs.inverse_transform(inside), atol=1e-9
     )
 
 

@@ -14,9 +14,9 @@ from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.numba_internals import cgutils, inline
 from fastnorm.core.types import Floats
 from fastnorm.formulas import ops
-from fastnorm.formulas.codec import F64, I32, I64, Builder, Value, call_llvm
+from fastnorm.formulas.codec import F64, I32, I64, Builder, Value
 from .memory import Access, MatrixType, Spacing, make_matrix
-from .vector import LANES, lane, primitive, reals, splat, vector_of
+from .vector import LANES, first_true, flags, lane, primitive, reals, splat, vector_of
 
 _INDEX = types.intp
 
@@ -130,16 +130,21 @@ def _gather(_: Any, kind: Any, rows: Any) -> Any:
         first = Access(builder, kind.matrix, matrix, I64(0), column).start
         words, lanes = vector_of(I64), vector_of(I64)(list(range(LANES)))
         index = builder.sext(builder.fptosi(rows, vector_of(I32)), words)
-        offsets = builder.mul(index, splat(builder, builder.extract_value(matrix, 1)))
+        # A row is far below 2 GiB, and a product of 32-bit factors is the quicker one.
+        step = builder.trunc(builder.extract_value(matrix, 1), I32)
+        offsets = builder.mul(index, builder.sext(splat(builder, step), words))
         if kind.matrix.spacing is Spacing.DENSE:
             within = builder.select(
                 builder.icmp_signed("<", lanes, splat(builder, count)), lanes, words(0)
             )
             offsets = builder.add(offsets, builder.shl(within, words(3)))
-        addresses = builder.add(splat(builder, builder.ptrtoint(first, I64)), offsets)
-        pointers = builder.inttoptr(addresses, vector_of(F64.as_pointer()))
-        name, everywhere = f"llvm.masked.gather.v{LANES}f64.v{LANES}p0", vector_of(ir.IntType(1))(1)
-        return call_llvm(builder, name, rows.type, pointers, I32(8), everywhere, rows.type(None))
+        values = rows.type(None)
+        for i in map(I32, range(LANES)):
+            at = builder.gep(first, [builder.extract_element(offsets, i)])
+            values = builder.insert_element(
+                values, builder.load(builder.bitcast(at, F64.as_pointer())), i
+            )
+        return values
 
     return primitive(reals(kind, reals), emit)
 
@@ -158,3 +163,4 @@ inline(
     lambda rows, index: (lambda rows, index: _gather(rows, index)) if index == reals else None,
 )
 inline(ops.integer, lambda x: (lambda x: int(lane(x, 0))) if x == reals else None)
+inline(ops.anywhere, lambda x: (lambda x: first_true(x) < LANES) if x == flags else None)
