@@ -19,9 +19,20 @@ _HOMES = {
     **{"Stats": "statistics", "stats": "statistics", "quantiles": "statistics.quantiles"},
     **{"Transform": "transform", "load": "loading", "source": "sources.files"},
     **{"chain": "composition.chain", "linear": "fit"},
+    **dict.fromkeys(["moving", "Moving"], "streams"),
 }
 __all__ = ["stats", "Stats", "quantiles", "fit", "Transform", "load", "source", "image", "jit"]
-__all__ += ["standardize", "center", "rescale", "unit_norm", "whiten", "chain", "linear"]
+__all__ += [
+    "standardize",
+    "center",
+    "rescale",
+    "unit_norm",
+    "whiten",
+    "chain",
+    "linear",
+    "moving",
+    "Moving",
+]
 # A pickle names a function by its module, as in a saved FunctionTransformer(fn.standardize).
 sys.modules["fastnorm.oneshot"] = sys.modules["fastnorm.ranks"] = sys.modules[__name__]
 
@@ -34,6 +45,7 @@ if TYPE_CHECKING:
     from fastnorm.sources.files import source
     from fastnorm.statistics import Stats, stats
     from fastnorm.statistics.quantiles import quantiles
+    from fastnorm.streams import Moving, moving
     from fastnorm.transform import Transform
 else:
 

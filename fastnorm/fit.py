@@ -3,6 +3,9 @@
 `axis` names the axes that are reduced; a `Stats` brings its own. A range or deviation of zero is
 replaced by 1, a feature with no values gives NaN, and infinity is an error that names the feature.
 `columns` picks a table's columns, and `exclude` leaves some out.
+
+The element-wise scalers also take `by`, a label for each sample or the names of columns, and then
+fit each group apart. A later label that was not fitted is an error, unless `unseen="pooled"`.
 """
 
 from collections.abc import Sequence
@@ -39,7 +42,11 @@ def _with_quantiles(
 ) -> tuple[Training, Floats]:
     choice = choice_of(columns, exclude)
     summary, values = summary_and_quantiles(data, q, schema.as_axes(axis), choice)
-    filled = values[:, summary.moments[0] > 0] if summary.unfilled() else values
+    filled = (
+        values[:, summary.schema.in_every_group(np.flatnonzero(summary.filled))]
+        if summary.unfilled()
+        else values
+    )
     return checked_training(method, summary), filled
 
 

@@ -1,6 +1,7 @@
 """Fit and apply in one call: in one trip through memory, where each feature fits in cache.
 
 `columns` picks a table's columns, and `exclude` leaves some out. The others pass through.
+`by` has a label for each sample, or names columns, and each group is then scaled apart.
 """
 
 import functools
@@ -24,6 +25,7 @@ from fastnorm.scaling.norms import check_order
 from fastnorm.scaling.one_pass import NORMS, Method, fit_and_write
 from fastnorm.sources.chunk import Chunk, as_chunk
 from fastnorm.sources.datasets import is_dataset, variables_of
+from fastnorm.sources.memory import InMemory
 from fastnorm.statistics.summary import summarize_source
 from fastnorm.statistics.training import checked_training
 
@@ -32,16 +34,26 @@ _CENTERED = Method("center", FitAndMap(rules.centered, curves.linear), "linear")
 
 
 def fit_and_apply(
-    method: Method, x: Data, axis: AxisLike, out: Data, dtype: FloatType, choice: Choice = AUTOMATIC
+    method: Method,
+    x: Data,
+    axis: AxisLike,
+    out: Data,
+    dtype: FloatType,
+    choice: Choice = AUTOMATIC,
+    by: Data = None,
 ) -> Data:
     if type(x) is not np.ndarray and is_dataset(x) and out is None:
         variables = (variables_of(x, schema.as_axes(axis), choice) or {}).items()
-        return x.assign({name: fit_and_apply(method, *own, None, dtype) for name, own in variables})
-    source, job = sources.open_input(x, schema.as_axes(axis), None, choice), method.job
-    if method.family and source.splits_samples:
+        return x.assign(
+            {name: fit_and_apply(method, *own, None, dtype, by=by) for name, own in variables}
+        )
+    source, job = sources.open_input(x, schema.as_axes(axis), None, choice, by=by), method.job
+    if method.family and (source.splits_samples or by is not None):
         train = checked_training(method.name, summarize_source(source))
         t = from_rule(train, job.rule, job.constants, method.family, job.constants)
-        return t.on_columns(x, out, dtype, choice)
+        if isinstance(source, InMemory) and t.names == source.chunk.schema.names:
+            return t.on_source(source, out, dtype)  # whose labels are factorised already
+        return t.on_columns(x, out, dtype, choice, by)
     function = functools.partial(_map_chunk, method, dtype)
     try:
         return source.map(function, None, out)
@@ -77,6 +89,7 @@ def standardize(
     x: Data,
     axis: AxisLike = 0,
     *,
+    by: Data = None,
     out: Data = None,
     dtype: FloatType = None,
     columns: ColumnNames = None,
@@ -88,13 +101,14 @@ def standardize(
     array([[-1., -1.],
            [ 1.,  1.]])
     """
-    return fit_and_apply(_STANDARD, x, axis, out, dtype, choice_of(columns, exclude))
+    return fit_and_apply(_STANDARD, x, axis, out, dtype, choice_of(columns, exclude), by)
 
 
 def center(
     x: Data,
     axis: AxisLike = 0,
     *,
+    by: Data = None,
     out: Data = None,
     dtype: FloatType = None,
     columns: ColumnNames = None,
@@ -106,13 +120,14 @@ def center(
     array([[ -1.,   1.],
            [-10.,  10.]])
     """
-    return fit_and_apply(_CENTERED, x, axis, out, dtype, choice_of(columns, exclude))
+    return fit_and_apply(_CENTERED, x, axis, out, dtype, choice_of(columns, exclude), by)
 
 
 def rescale(
     x: Data,
     axis: AxisLike = 0,
     *,
+    by: Data = None,
     to: Sequence[float] = (0, 1),
     source: Sequence[float] | None = None,
     out: Data = None,
@@ -128,9 +143,9 @@ def rescale(
     ends = arguments.interval(to, "to")
     if source is not None:
         t = _known_range(arguments.interval(source, "source"), ends)
-        return t.on_columns(x, out, dtype, choice_of(columns, exclude))
+        return t.on_columns(x, out, dtype, choice_of(columns, exclude), by)
     method = Method("rescale", FitAndMap(rules.minmax, curves.interval, ends), "interval")
-    return fit_and_apply(method, x, axis, out, dtype, choice_of(columns, exclude))
+    return fit_and_apply(method, x, axis, out, dtype, choice_of(columns, exclude), by)
 
 
 @functools.lru_cache(maxsize=32)

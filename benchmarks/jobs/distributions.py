@@ -10,8 +10,8 @@ from benchmarks.job import Job, Table
 from benchmarks.jobs.scalers import Drawn
 
 STEPS = "standard", "minmax", "maxabs"
-MILLION_ROWS = (Drawn(Table(32), "positive", 0.5),)
-FEWER_ROWS = (Drawn(Table(32), "positive", 0.125),)
+MILLION_ROWS = (Drawn(Table(32), "lognormal", 0.5),)
+FEWER_ROWS = (Drawn(Table(32), "lognormal", 0.125),)
 
 
 def sklearn_quantile(x, to="uniform"):

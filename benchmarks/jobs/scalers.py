@@ -17,6 +17,7 @@ DISTRIBUTIONS = {
     "heavy tails": lambda x: 1 / x**3,
     "offset 1e6": lambda x: x + 1e6,
     "positive": lambda x: 1 + np.exp(x),
+    "lognormal": lambda x: np.exp(3 + x / 2),
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import fastnorm as fn
 from benchmarks import limits
 from benchmarks.job import Job
-from benchmarks.jobs import distributions, images
+from benchmarks.jobs import distributions, images, series
 from benchmarks.jobs.scalers import QUARTILES
 from benchmarks.jobs.whitening import BLAS_SPIN
 from benchmarks.sweep import peers
@@ -157,6 +157,25 @@ def chain(rng, size):
     return job(draw(rng, size), ours, {"NumPy": with_numpy}, convert)
 
 
+def over_rows(ours, rivals, rng, size):
+    """With labels for a random number of groups."""
+    source = draw(
+        rng, size, types=("float64",), axes=(0,), most_columns=size // 2**12 + 1, gaps=False
+    )
+    groups = log_uniform(rng, 2, source.shape[0] // 8)
+
+    def labelled(contender):
+        labels = np.arange(source.shape[0]) * 7919 % groups
+        return lambda s: contender(series.Sample(s.x, labels, s.x))
+
+    rivals = {name: labelled(peer) for name, peer in rivals.items()}
+    return job(source, labelled(ours), rivals, convert, answer=lambda z: np.asarray(z)[9:])
+
+
+def _moving(**options):
+    return lambda s: partial(fn.moving, s.x, ddof=1, **options)
+
+
 def products(gram, multiply):
     """With many features, the limit is BLAS's time for the products alone."""
 
@@ -233,6 +252,9 @@ OPERATIONS = {
     "functions: unit_norm": partial(one_call, "unit_norm", peers.normed, peers.torch_unit_norm),
     "functions: covariance": covariance,
     "functions: whiten": whiten,
+    "functions: groups": partial(over_rows, series.our_groups, series.GROUPS),
+    "functions: rolling": partial(over_rows, _moving(window=series.WINDOW), series.ROLLING),
+    "functions: decaying": partial(over_rows, _moving(halflife=series.HALFLIFE), series.DECAYING),
     "fit: standard": partial(fit, "standard", peers.standard),
     "fit: minmax": partial(fit, "minmax", peers.ranged),
     "fit: robust": partial(fit, "robust", peers.robust),

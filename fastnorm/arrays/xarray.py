@@ -36,6 +36,14 @@ def labels_of(array: Data) -> Labels:
     return Labels(tuple(map(str, array.dims)), coords)
 
 
+def coordinate(like: Data, name: str) -> Data:
+    """Also a part of a time, such as "time.month"."""
+    try:
+        return like[name].compute()
+    except (KeyError, AttributeError):
+        raise ValueError(f"there is no coordinate {name!r}, among {list(like.coords)}") from None
+
+
 def packing_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """Empty unless the values need decoding, which they do not for a fill value of NaN."""
     found = {name: attrs[name] for name in PACKING if attrs.get(name) is not None}

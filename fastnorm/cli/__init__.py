@@ -22,7 +22,7 @@ _EXAMPLES = {
     "show": "fastnorm show scale.npz",
     "spectrum": "fastnorm spectrum patches.npy -o spectrum.png",
 }
-_FLAGS = "columns|exclude|dataset|delimiter|decimal|skip|missing|encoding|quote"
+_FLAGS = "columns|exclude|dataset|delimiter|decimal|skip|missing|encoding|quote|by"
 _FORMATS = "csv", "tsv", "txt", "jsonl", "parquet", "arrow", "arrows", "npy"
 
 
@@ -55,6 +55,9 @@ def _add_reading(parser: argparse.ArgumentParser, fits: bool) -> None:
         "--no-exif", dest="exif", action="store_false", help="do not turn photographs"
     )
     if fits:
+        group.add_argument(
+            "--by", nargs="+", metavar="NAME", help="columns or coordinates that label groups"
+        )
         group.add_argument("--axis", type=_axis, nargs="+", default=[0], help="numbers or names")
 
 

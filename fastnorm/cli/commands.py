@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import platform
+import sys
 from argparse import Namespace
 from dataclasses import replace
 from importlib import metadata
@@ -77,12 +78,25 @@ def _stats_values(s: fn.Stats) -> dict[str, Any]:
     return {name: np.asarray(getattr(s, name)()) for name in COLUMNS}
 
 
+def _groups(schema: Schema) -> dict[str, Any]:
+    if not schema.groups:
+        return {}
+    columns = [
+        (c.astype(str) if c.dtype.kind in "mM" else c).tolist() for c in schema.groups.columns
+    ]
+    return {"groups": list(zip(*columns, strict=True)) if columns[1:] else columns[0]}
+
+
 def _measure(source: Files, axes: Any, options: Namespace) -> tuple[Schema, dict[str, Any]]:
     levels = arguments.probabilities(options.quantiles or [0], "--quantiles")
-    s = fn.stats(source, axes, device=options.device)
+    s = fn.stats(source, axes, by=options.by, device=options.device)
     schema, values = s.summary().schema, _stats_values(s)
     if options.quantiles:
-        rows = zip(levels, fn.quantiles(source, levels, s.axis), strict=True)
+        rows = zip(
+            levels,
+            np.moveaxis(fn.quantiles(source, levels, s.axis, by=options.by), bool(options.by), 0),
+            strict=True,
+        )
         values |= {f"q{q:.12g}": row for q, row in rows}
     return schema, values
 
@@ -98,7 +112,7 @@ def stats(options: Namespace) -> None:
         return
     schema, values = _measure(source, axes, options)
     if options.json:
-        return print(json.dumps({"names": schema.names, **as_json(values)}))
+        return print(json.dumps({"names": schema.names, **_groups(schema), **as_json(values)}))
     print_table(schema, values)
     _report_columns(source, schema, "Left out")
 
@@ -134,7 +148,7 @@ def _described(saved: Any) -> dict[str, Any]:
         "missing": _schema(saved).missing,
     }
     parts = {"parts": list(map(_described, _parts(saved)))} if _parts(saved) else {}
-    return fields | as_json(_parameters(saved)) | parts
+    return fields | _groups(_schema(saved)) | as_json(_parameters(saved)) | parts
 
 
 def _print(saved: Any) -> None:
@@ -146,7 +160,9 @@ def _print(saved: Any) -> None:
 
 
 def show(options: Namespace) -> None:
-    saved = fn.load(options.file)
+    if isinstance(saved := fn.load(options.file), fn.Moving):
+        print(saved, file=sys.stderr if options.json else sys.stdout)
+        saved = saved.freeze()
     print(json.dumps(_described(saved))) if options.json else _print(saved)
 
 
@@ -168,7 +184,7 @@ def fit(options: Namespace) -> None:
     )
     source = _source(options)
     with _result(options, source) as path:
-        transform = method(source, options.axis)
+        transform = method(source, options.axis, by=options.by)
         transform.save(path)
     print(transform)
     _report_columns(source, transform.schema, "Left out")
@@ -178,6 +194,11 @@ def apply(options: Namespace) -> None:
     transform, source = fn.load(options.file), _source(options)
     if isinstance(transform, fn.Stats):
         raise ValueError(f"{options.file} holds statistics, not a transform")
+    if isinstance(transform, fn.Moving):
+        if options.inverse or options.device == "cuda":
+            raise ValueError("a moving z-score has no inverse, and runs on the CPU only")
+        transform.apply(source, options.output, overwrite=options.overwrite)
+        return
     flags = {name: getattr(options, name) for name in ("inverse", "overwrite", "device")}
     transform.apply(source, options.output, **flags)
     fitted = transform.result_schema if options.inverse else transform.schema
@@ -187,7 +208,7 @@ def apply(options: Namespace) -> None:
 def spectrum(options: Namespace) -> None:
     figure = optional.import_optional("matplotlib.figure", "spectrum").Figure(layout="constrained")
     with _result(options, source := _source(options)) as path:
-        whitening = fn.fit.whiten(source, options.axis, eps="auto")
+        whitening = fn.fit.whiten(source, options.axis, by=options.by, eps="auto")
         whitening.plot_spectrum(figure.subplots())
         figure.savefig(path, format=path.suffix[1:] or "png")
     print(f"Rank {whitening.rank}; suggested eps {whitening.eps:.3g}")

@@ -17,7 +17,7 @@ def with_options(name: str, options: Mapping[str, Any]) -> Callable[..., fn.Tran
     known = sorted(
         inspect.signature(SCALERS[name]).parameters.keys() - {"data", "axis", "columns", "exclude"}
     )
-    if unknown := options.keys() - set(known):
+    if unknown := options.keys() - {*known, "unseen"}:
         raise ValueError(f"{name} has no option {min(unknown)!r}; it has {known}")
     return functools.partial(SCALERS[name], **options)
 
@@ -30,6 +30,10 @@ def _step(value: Any) -> Any:
     if value is False or isinstance(value, str):
         return value or None
     raise ValueError(f"{value!r} is no step; write a name, a list, or {{ step = NAME, ... }}")
+
+
+def _fit(each: Any, plan: Any, default: Any, data: Any, axis: Any, **options: Any) -> fn.Transform:
+    return each(data, plan, axis, default=default, **options)
 
 
 def read_plan(path: str) -> Callable[..., fn.Transform]:
@@ -47,4 +51,4 @@ def read_plan(path: str) -> Callable[..., fn.Transform]:
                 raise ValueError(f"the plan has the column {key[0]!r} twice")
             plan[key] = _step(group["steps"])
         default = _step(text.get("default", False))
-    return lambda data, axis: fn.fit.each(data, plan, axis, default=default)
+    return functools.partial(_fit, fn.fit.each, plan, default)

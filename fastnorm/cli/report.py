@@ -1,5 +1,6 @@
 """Printing values for each feature, as a table or as JSON."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,11 @@ def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _label(schema: Schema, feature: int, index: tuple[int, ...]) -> str:
+    if groups := schema.groups:
+        own = _label(
+            schema._replace(groups=None), feature % math.prod(schema.sample_shape), index[1:]
+        )
+        return f"{groups.label(index[0])} {own}"
     if schema.feature_dims:
         return schema.label(feature).removeprefix("feature ")
     return schema.names[feature] if schema.names else ",".join(map(str, index)) or "all"

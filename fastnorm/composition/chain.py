@@ -180,7 +180,7 @@ def chain(*transforms: Transform) -> Transform:
     """One transform that applies these in turn. Tables' columns are matched by name.
 
     >>> from fastnorm import fit, linear
-    >>> chain(fit.log([1.0, 100.0]), linear(0.5, 0.5))([1.0, 10.0]).round(12)
+    >>> chain(fit.log([1.0, 100.0]), linear(0.5, 0.5))([1.0, 10.0]).round(12) + 0
     array([-1.,  0.])
     """
     if not (transforms and all(isinstance(each, Transform) for each in transforms)):
@@ -193,6 +193,8 @@ def chain(*transforms: Transform) -> Transform:
         return Variables(
             {name: chain(*(own[name] for own in parts if name in own)) for name in names}
         )
+    if any(each.schema.groups for each in transforms):
+        raise ValueError("a transform that was fitted with by cannot be a step of a chain")
     steps = [
         step for each in transforms for step in (each.steps if isinstance(each, Chain) else [each])
     ]

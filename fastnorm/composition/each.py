@@ -74,6 +74,8 @@ def _layout(schema: Schema, parts: Sequence[Part]) -> tuple[Schema, list[Ints]]:
     names, lists, stay, new = schema.names, set(schema.lists), list[int](), list[tuple[int, str]]()
     for number, (features, transform) in enumerate(parts):
         own, result = transform.schema, transform.result_schema
+        if own.groups:
+            raise ValueError("a transform that was fitted with by cannot be a step of a plan")
         if len(result.feature_shape) != 1 or own.feature_shape != (len(features),):
             raise ValueError(
                 f"{transform.method} was not fitted to the {len(features)} features that it is "

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,39 +22,69 @@ from fastnorm.sources import open_source
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.datasets import variables_of
 from fastnorm.sources.derived import View, features_of, with_schema
+from fastnorm.sources.keys import Grouped
 from fastnorm.sources.memory import InMemory
 from fastnorm.sources.source import Reading, Source
 from fastnorm.statistics import Stats
 from fastnorm.statistics.summary import summarize_source
-from fastnorm.statistics.training import checked_training
+from fastnorm.statistics.training import Training, checked_training
 from fastnorm.transform import Transform, selected
 
 Step: TypeAlias = str | Callable[..., Transform] | Sequence["Step"]
-Options = ParamSpec("Options")
 Fitted = TypeVar("Fitted")
 
 SCALERS: dict[str, Callable[..., Any]] = {}
 _MIXING = "whiten", "unit_norm"
 
 
-def for_each_variable(fit: Callable[Options, Fitted]) -> Callable[Options, Fitted]:
-    """Let a fit take a dataset, or the dict of its statistics."""
+def _in_groups(
+    fit: Callable[..., Any], by: Data, unseen: str, data: Data, *arguments: Any, **options: Any
+) -> Any:
+    if unseen not in ("error", "pooled"):
+        raise ValueError(f"unseen must be 'error' or 'pooled', not {unseen!r}")
+    summary = data.summary() if isinstance(data, Stats) else None
+    grouped = by is not None or (summary and summary.schema.groups)
+    if (summary and by is not None) or (unseen == "pooled" and not grouped):
+        raise ValueError(
+            "by must be given when the statistics are taken" if grouped else "unseen needs by"
+        )
+    if not grouped:
+        return fit(data, *arguments, **options)
+    if fit.__name__ in (*_MIXING, "chain", "each"):
+        raise ValueError(f"by is for the element-wise scalers, and not for {fit.__name__}")
+    if unseen == "pooled" and (isinstance(data, Iterator) or isinstance(by, Iterator)):
+        raise TypeError(
+            "unseen='pooled' reads the data twice; for an iterator, fit to its stats(by=...)"
+        )
+    each = fit(data if summary else Grouped(data, by), *arguments, **options)
+    if unseen == "error":
+        return each
+    whole = (
+        Stats(data.axis).add_summary(summary.pooled())
+        if summary
+        else Grouped(data, by, pooled=True)
+    )
+    return each.with_pooled(fit(whole, *arguments, **options))
 
-    @functools.wraps(fit)
-    def wrapper(*arguments: Any, **options: Any) -> Any:
+
+def for_each_variable(plain: Callable[..., Fitted]) -> Callable[..., Fitted]:
+    """Let a fit take `by`, a dataset, or the dict of a dataset's statistics."""
+
+    @functools.wraps(plain)
+    def wrapper(*arguments: Any, by: Data = None, unseen: str = "error", **options: Any) -> Any:
+        fit = functools.partial(_in_groups, plain, by, unseen)
         data = arguments[0] if arguments else options.get("data")
-        if type(data) is np.ndarray or isinstance(data, Stats):
+        if type(data) is np.ndarray or isinstance(data, Stats | Training):
             return fit(*arguments, **options)
-        given = inspect.signature(fit).bind(*arguments, **options).arguments
+        given = inspect.signature(plain).bind(*arguments, **options).arguments
         choice = choice_of(given.get("columns"), given.get("exclude"))
         if isinstance(data, Mapping) and data and all(isinstance(s, Stats) for s in data.values()):
-            return Variables({name: wrapper(**given | {"data": s}) for name, s in data.items()})
+            return Variables({name: fit(**given | {"data": s}) for name, s in data.items()})
         if (variables := variables_of(data, as_axes(given.get("axis", 0)), choice)) is None:
             return fit(*arguments, **options)
-        untyped: Callable[..., Any] = fit
         rest = {name: value for name, value in given.items() if name not in ("columns", "exclude")}
         fits = {
-            n: functools.partial(untyped, **rest | {"data": x, "axis": axes})
+            n: functools.partial(fit, **rest | {"data": x, "axis": axes})
             for n, (x, axes) in variables.items()
         }
         return _of_variables(fits)
@@ -72,7 +102,7 @@ def _of_variables(fits: Mapping[str, Callable[[], Any]]) -> Variables:
     return Variables(parts)
 
 
-def scaler(fit: Callable[Options, Fitted]) -> Callable[Options, Fitted]:
+def scaler(fit: Callable[..., Fitted]) -> Callable[..., Fitted]:
     """Also make its name a step."""
     SCALERS[fit.__name__] = wrapper = for_each_variable(fit)
     wrapper.__module__ = "fastnorm.fit"  # where a pickle finds it

@@ -46,8 +46,8 @@ class Variables(Transform, kind="variables"):
             else Variables({n: self[n] for n in features})
         )
 
-    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
-        options = {"dtype": dtype, "device": device}
+    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device, by: Data) -> Data:
+        options = {"by": by, "dtype": dtype, "device": device}
         if not is_dataset(x) and getattr(x, "name", None) in self.parts:
             return (self[x.name].inverse if inverse else self[x.name])(x, out=out, **options)
         if not is_dataset(x) or out is not None:
@@ -67,6 +67,7 @@ class Variables(Transform, kind="variables"):
         source: Data,
         destination: PathLike,
         *,
+        by: Data = None,
         inverse: bool = False,
         overwrite: bool = False,
         dtype: FloatType = None,
@@ -92,7 +93,7 @@ class Variables(Transform, kind="variables"):
             path = stack.enter_context(
                 staged_array(destination, sources, overwrite, *whole.data_vars)
             )
-            result = self._run(inverse, whole, None, dtype, device).copy()
+            result = self._run(inverse, whole, None, dtype, device, by).copy()
             for variable in result.variables.values():  # the chunks were the source's
                 variable.encoding = {
                     k: v for k, v in variable.encoding.items() if k not in _CHUNKING

@@ -1,6 +1,7 @@
 """The `.npz` container for saved statistics and transforms. docs/file-format.md specifies it."""
 
 import io
+import itertools
 import os
 import zipfile
 import zlib
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core.files import replacing
+from fastnorm.core.groups import Groups, are_same, union
 from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import File, Floats, Names, PathLike
@@ -32,6 +34,9 @@ def members_of(kind: str, schema: Schema | None, **members: Any) -> Members:
     if schema and (labels := schema.labels):
         members["dims"] = labels.dims
         members |= {f"coordinate_{labels.dims.index(d)}": c for d, c in labels.coords.items()}
+    if schema and (groups := schema.groups):
+        members |= {f"groups_{i}": column for i, column in enumerate(groups.columns)}
+        members |= {"by": groups.by, "pooled": groups.pooled or None}
     present = {name: value for name, value in members.items() if value is not None}
     return {"format": "fastnorm", "version": VERSION, "kind": kind, **present}
 
@@ -149,13 +154,27 @@ class Saved:
                 self.require(len(coords[dim]) == shape[axis], f"{name!r} does not fit")
         return Labels(dims, coords)
 
+    def _groups(self) -> Groups | None:
+        names = itertools.takewhile(self.__contains__, map("groups_{}".format, itertools.count()))
+        if not (columns := tuple(self._take(name, "biufUMm", 1) for name in names)):
+            return None
+        groups = Groups(columns, self.texts("by"), "pooled" in self)
+        fits = len(set(map(len, columns))) == 1 and len(groups.by or columns) == len(columns)
+        self.require(
+            fits and are_same(groups, union(groups, groups)[0]),
+            "its groups are not sorted and distinct",
+        )
+        return groups
+
     def schema(self) -> Schema:
         sizes = self.integers("shape")
         self.require(len(sizes) <= 64 and min(sizes, default=0) >= -1, "'shape' is not a shape")
         shape = tuple(None if size == -1 else size for size in sizes)
         names, automatic = self.texts("names"), "automatic" in self and self.flag("automatic")
         lists, missing = self.texts("lists") or (), self.texts("missing") or ()
-        schema = Schema(shape, None, lists, missing, automatic, self._labels(shape)).named(names)
+        schema = Schema(
+            shape, None, lists, missing, automatic, self._labels(shape), self._groups()
+        ).named(names)
         self.require(schema.names == names, "'names' do not fit")
         return schema
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fastnorm.core.groups import Groups
 from fastnorm.core.labels import Labels
 from fastnorm.core.types import Axes, AxisLike, Ints, Names
 
@@ -24,6 +25,7 @@ class Schema(NamedTuple):
     missing: tuple[str, ...] = ()  # the marks that stand for a gap
     automatic: bool = False  # whether the columns were chosen for being numeric, not by name
     labels: Labels | None = None  # every axis's name, and the features' coordinates
+    groups: Groups | None = None  # if so, each has features of its own, along a leading axis
 
     @property
     def axes(self) -> Ints | None:
@@ -31,8 +33,12 @@ class Schema(NamedTuple):
         return reduced if self.shape else None
 
     @property
-    def feature_shape(self) -> Ints:
+    def sample_shape(self) -> Ints:
         return tuple(size for size in self.shape if size is not None)
+
+    @property
+    def feature_shape(self) -> Ints:
+        return (self.groups.size, *self.sample_shape) if self.groups else self.sample_shape
 
     @property
     def features(self) -> int:
@@ -40,10 +46,10 @@ class Schema(NamedTuple):
 
     def named(self, names: Names) -> "Schema":
         """With these names, if there is one for each feature."""
-        fits = names and self.feature_shape == (len(names),)
+        fits = names and self.sample_shape == (len(names),)
         if fits:
             return self._replace(names=names)
-        return Schema(self.shape, missing=self.missing, labels=self.labels)
+        return Schema(self.shape, missing=self.missing, labels=self.labels, groups=self.groups)
 
     @property
     def columns(self) -> Names:
@@ -52,7 +58,7 @@ class Schema(NamedTuple):
 
     def only(self, features: NDArray[np.intp]) -> "Schema":
         """Some of the features, which lie along one axis. A 0-D index drops that axis."""
-        old, axis = self.shape, self.shape.index(self.features)
+        old, axis = self.shape, self.shape.index(self.sample_shape[0])
         names = self.names and tuple(self.names[i] for i in features.flat)
         lists = tuple(name for name in spans(names or (), self.lists) if name in self.lists)
         shape = *old[:axis], *features.shape, *old[axis + 1 :]
@@ -60,6 +66,14 @@ class Schema(NamedTuple):
             dims = tuple(dim for i, dim in enumerate(labels.dims) if i != axis or features.ndim)
             labels = Labels(dims, {d: c[features] for d, c in labels.coords.items() if d in dims})
         return self._replace(shape=shape, lists=lists, labels=labels).named(names)
+
+    def in_every_group(self, features: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Where those features of a sample stand among those of all the groups."""
+        if not self.groups:
+            return features
+        return np.add.outer(
+            np.arange(self.groups.size) * math.prod(self.sample_shape), features
+        ).ravel()
 
     @property
     def feature_dims(self) -> tuple[str, ...]:
@@ -70,6 +84,10 @@ class Schema(NamedTuple):
         """What a `repr` adds to the shape."""
         names = f", names={listing(self.columns, 6)}" if self.columns else ""
         names += f", dims={self.labels.dims}" if self.labels else ""
+        if groups := self.groups:
+            names += f", {len(groups.columns[0]):,} groups" + f" by {list(groups.by or ())}" * bool(
+                groups.by
+            )
         return names + (f", missing={list(self.missing)}" if self.missing else "")
 
     def reduced_axes(self, shape: Ints, argument: str, batches: bool = False) -> Ints:
@@ -93,6 +111,11 @@ class Schema(NamedTuple):
 
     def label(self, feature: int) -> str:
         """How a message names a feature, given its number in C order."""
+        if self.groups:
+            group, own = divmod(feature, math.prod(self.sample_shape))
+            return (
+                f"{self._replace(groups=None).label(own)} in the group {self.groups.label(group)}"
+            )
         index = [int(i) for i in np.unravel_index(feature, self.feature_shape)]
         if not (self.labels and index):
             return feature_label(index, self.names)

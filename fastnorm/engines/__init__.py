@@ -7,9 +7,11 @@ import numpy as np
 from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.device import DeviceArray
 from fastnorm.arrays.sparse import SparseMatrix
+from fastnorm.core.groups import Groups, Keys, codes_in
 from fastnorm.core.types import Array, Device
 from fastnorm.engines import cpu
 from fastnorm.engines.cpu.columns import ColumnsEngine
+from fastnorm.engines.cpu.grouped import GroupedEngine, require_host
 from fastnorm.engines.cpu.sparse import SparseEngine
 from fastnorm.engines.protocol import DenseEngine, Engine, StridedEngine
 
@@ -45,6 +47,14 @@ def choose(x: Array, device: Device = None) -> Engine:
     if device not in (None, "cpu"):
         raise ValueError(f"device is {device!r}, but sparse matrices are processed on the CPU only")
     return _SPARSE
+
+
+def choose_grouped(x: Array, keys: Keys, groups: Groups, device: Device = None) -> GroupedEngine:
+    """Its features are those of `groups`, among which the labels in `keys` are looked up."""
+    require_host(x, "by")
+    if device not in (None, "cpu"):
+        raise ValueError(f"device is {device!r}, but groups are processed on the CPU only")
+    return GroupedEngine(codes_in(groups, keys), groups.size)
 
 
 def choose_dense(x: Array, device: Device = None) -> DenseEngine:

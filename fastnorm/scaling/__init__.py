@@ -53,6 +53,22 @@ class Scaling(Transform, kind="transform"):
         return Scaling(self.method, schema, self._family, rows, self._constants)
 
     @property
+    def parameters(self) -> Floats:
+        return self._rows
+
+    def with_pooled(self, pooled: "Scaling") -> "Scaling":
+        # `pooled` is the same fit, with all the labels as one group.
+        assert self.schema.groups
+        schema = self.schema._replace(groups=self.schema.groups._replace(pooled=True))
+        rows = np.concatenate([self._rows, pooled.parameters], axis=1)
+        return Scaling(self.method, schema, self._family, rows, self._constants)
+
+    @property
+    def groups(self) -> Any:
+        """With `by`, the sorted labels along the leading axis of its parameters."""
+        return self.schema.groups.labels if self.schema.groups else None
+
+    @property
     def center(self) -> Floats:
         """What is subtracted from each feature."""
         return self._shown("center")
@@ -74,7 +90,8 @@ class Scaling(Transform, kind="transform"):
 
     def _named_parameters(self) -> dict[str, Floats]:
         rows = self._rows.reshape(len(self._rows), *self.schema.feature_shape)
-        return FAMILIES[self._family].shown(rows)
+        pooled = self.schema.groups and self.schema.groups.pooled
+        return FAMILIES[self._family].shown(rows[:, :-1] if pooled else rows)
 
     def _shown(self, name: str) -> Floats:
         if name not in self._named_parameters():
@@ -92,7 +109,10 @@ class Scaling(Transform, kind="transform"):
         array([10., 20., 30.])
         """
         chosen = selected(self.schema, features)
-        schema, parameters = self.schema.only(chosen), self._rows[:, chosen]
+        schema, parameters = (
+            self.schema.only(chosen),
+            self._rows[:, self.schema.in_every_group(chosen)],
+        )
         return Scaling(self.method, schema, self._family, parameters, self._constants)
 
     def strict(self) -> "Scaling":
@@ -106,11 +126,11 @@ class Scaling(Transform, kind="transform"):
             vars(self)["_strict"] = twin
         return vars(self)["_strict"]
 
-    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
+    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device, by: Data) -> Data:
         # A plain array laid out like an earlier one skips the checks, which cost more than a row.
         if (
             type(x) is np.ndarray
-            and out is device is None
+            and out is device is by is None
             and dtype.__hash__
             and inverse in self._maps
         ):
@@ -122,16 +142,22 @@ class Scaling(Transform, kind="transform"):
                     return result
                 except FaultError:
                     pass  # the long way explains it
-        return super()._run(inverse, x, out, dtype, device)
+        return super()._run(inverse, x, out, dtype, device, by)
 
     def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
         x, curve_map = chunk.x, self.curve_map(bool(inverse))
-        engine = engines.choose(x, device)
+        engine, groups = engines.choose(x, device), self.schema.groups
+        if groups and chunk.keys:
+            engine = engines.choose_grouped(x, chunk.keys, groups, device)
         result, target = chunk.output(out, dtype, engine)
         if not x.size:
             return result
         run = engine.mapper(curve_map, x, chunk.mask, target, chunk.axes)
-        plain = type(chunk.data) is np.ndarray and out is device is None and not self.schema.missing
+        plain = (
+            type(chunk.data) is np.ndarray
+            and out is device is None
+            and not (self.schema.missing or groups)
+        )
         if plain and dtype.__hash__ and len(curve_map.prepared) < _MAX_SHORTCUTS:
             curve_map.prepared[x.shape, x.strides, x.dtype, dtype] = run, target.dtype
         try:

@@ -13,6 +13,7 @@ import numpy as np
 from fastnorm import engines
 from fastnorm.arrays.device import DeviceArray, part_of
 from fastnorm.core import dtypes, slabs
+from fastnorm.core.groups import Groups
 from fastnorm.core.types import Floats
 from fastnorm.engines import scratch
 from fastnorm.engines.cpu.summaries import merge_moments
@@ -44,25 +45,33 @@ class _Logs(NamedTuple):
 
     curve_map: CurveMap
     offsets: Floats  # from the exponent to those for logarithms above 0 and below it
+    groups: Groups | None
 
     def bending(self, exponents: Floats) -> CurveMap:
         return CurveMap(power.bend, nonzero(exponents + self.offsets), ())
 
 
-def _logs(typical: Floats, m: Moments, shift: float) -> _Logs:
+def _logs(typical: Floats, train: Training, shift: float) -> _Logs:
+    m = train.moments
     rows = power_sides(typical, shift).reshape(2 * power.SIDE, -1)
     offsets = -2.0 * np.array([typical < 0, (typical < 0) | (m.low < 0)])
-    return _Logs(CurveMap(power.signed_log, rows, (shift,)), offsets)
+    return _Logs(CurveMap(power.signed_log, rows, (shift,)), offsets, train.schema.groups)
 
 
-def _pass_over(logs: CurveMap, bends: Sequence[CurveMap], chunk: Chunk) -> _Pass | None:
+def _pass_over(
+    groups: Groups | None, logs: CurveMap, bends: Sequence[CurveMap], chunk: Chunk
+) -> _Pass | None:
     x, axes, total = chunk.x, chunk.axes, None
     if not x.size:
         return None
     engines.choose_dense(x)
-    for slab in scratch.sample_slabs(x, axes):
+    grouped = engines.choose_grouped(x, chunk.keys, groups) if chunk.keys and groups else None
+    for slab in grouped.slabs(x, axes) if grouped else scratch.sample_slabs(x, axes):
         part, mask = part_of(x, slab), None if chunk.mask is None else chunk.mask[slab]
-        engine, distances = engines.choose(part), scratch.like(part)
+        engine, distances = (
+            grouped.of_slab(slab) if grouped else engines.choose(part),
+            scratch.like(part),
+        )
         engine.mapper(logs, part, mask, distances, axes)(part, mask, distances)
         found, bent = [], scratch.like(part) if bends else distances
         for bend in bends:
@@ -77,7 +86,13 @@ def _pass_over(logs: CurveMap, bends: Sequence[CurveMap], chunk: Chunk) -> _Pass
 def _sample_of(chunk: Chunk) -> Floats | None:
     """Evenly spaced samples of a first chunk on the host."""
     x, axes = chunk.x, chunk.axes
-    if chunk.preceding or chunk.mask is not None or not axes or isinstance(x, DeviceArray):
+    if (
+        chunk.preceding
+        or chunk.keys
+        or chunk.mask is not None
+        or not axes
+        or isinstance(x, DeviceArray)
+    ):
         return None
     samples = slabs.matrix_shape(x.shape, axes)[0]
     part = x[
@@ -92,7 +107,7 @@ def _merge(a: _Pass, b: _Pass) -> _Pass:
 
 def _run(source: Source, logs: _Logs, *exponents: Floats) -> _Pass:
     bends = list(map(logs.bending, exponents))
-    found = source.fold(functools.partial(_pass_over, logs.curve_map, bends), _merge)
+    found = source.fold(functools.partial(_pass_over, logs.groups, logs.curve_map, bends), _merge)
     if found is None:
         raise ValueError("the data changed between passes; it must give the same values again")
     return found
@@ -146,9 +161,9 @@ def fit_power(source: Source, train: Training, method: str, standardize: bool) -
         train.refuse(m.low <= 0, "has the value {:g}, and Box-Cox needs positive ones", m.low)
     sign = np.where(m.low >= 0, 1.0, np.where(m.high < 0, -1.0, 0.0))  # 0 for values on both sides
     mean = np.where(m.weight > 0, np.clip(np.nan_to_num(m.mean), m.low, m.high), 1) * abs(sign)
-    first = _run(source, _logs(mean, m, shift))
+    first = _run(source, _logs(mean, train, shift))
     typical, spread = _centred(mean, sign, Moments(*first.moments), shift)
-    logs = _logs(typical, m, shift)
+    logs = _logs(typical, train, shift)
     low, high = _limits(logs, spread.low, spread.high, _LARGEST_LOG)
     if not standardize:  # the results themselves must then fit their type
         origin, room = (

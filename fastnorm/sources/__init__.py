@@ -10,6 +10,7 @@ from fastnorm.sources.dask import DaskArray, DaskFrame, LazyDataArray
 from fastnorm.sources.derived import Derived
 from fastnorm.sources.files import FileSource, is_stored, source
 from fastnorm.sources.image_files import ImageFiles
+from fastnorm.sources.keys import Grouped
 from fastnorm.sources.memory import InMemory, Stream
 from fastnorm.sources.source import Reading, Source
 from fastnorm.sources.table_files import TableFiles
@@ -30,6 +31,9 @@ def open_source(data: Data, reading: Reading, never: tuple[type[Source], ...] = 
     """`never` are kinds to pass over, as `Stream` is where a list of arrays means their stack."""
     if type(data) is np.ndarray:
         return InMemory(data, reading)
+    if isinstance(data, Grouped):
+        reading = reading.grouped(data.by, data.data)._replace(pooled=data.pooled)
+        return open_source(data.data, reading, never)
     if FileSource not in never and is_stored(data):
         data = source(data)  # so that globs and folders are searched once
     kind = next(kind for kind in KINDS if not issubclass(kind, never) and kind.accepts(data))
@@ -42,7 +46,10 @@ def open_input(
     schema: Schema | None = None,
     choice: Choice = AUTOMATIC,
     subsets: bool = False,
+    by: Data = None,
 ) -> Source:
     """For data that is transformed into a result of its own kind."""
     reading = Reading(axes, schema, choice, transforming=True, subsets=subsets)
+    if by is not None or (schema and schema.groups):
+        reading = reading.grouped(by, x)
     return open_source(x, reading, (Stream, FileSource))

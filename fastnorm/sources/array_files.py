@@ -43,6 +43,14 @@ class _PlainSlab(Chunk):
 class _LabelledSlab(LabelledChunk):
     cuts: list[slice]
     reduced: list[str]
+    coordinates: Any  # of its whole file
+    slab: dict[str, slice]
+
+    def column(self, name: str) -> Data:
+        whole = self.coordinates
+        if whole is None:
+            return super().column(name)
+        return xarray.coordinate(whole.isel(self.slab, missing_dims="ignore"), name)
 
     def restore(self, result: Data, target: Schema) -> Data:
         values, labels = self.labelled(result, target)
@@ -61,6 +69,10 @@ def _chunk(values: Array, array: StoredArray, slab: Slab, axes: Ints, offset: in
     chunk: _PlainSlab | _LabelledSlab
     if array.labels:
         chunk = _LabelledSlab(values, array.labels.cut(slab))
+        chunk.coordinates, chunk.slab = (
+            array.coordinates,
+            dict(zip(array.labels.dims, slab, strict=False)),
+        )
         chunk.reduced = [array.labels.dims[axis] for axis in axes]
     else:
         chunk = _PlainSlab(values, unwrap(values, "data")[0])
@@ -123,6 +135,8 @@ class ArrayFiles(FileSource):
                 with files.naming_errors(_name(item)):
                     array = stack.enter_context(arrays.reading(item, self.files.dataset))
                     _ = array.dtype
+                    if self.reading.choice.by and array.coordinates is not None:
+                        array.coordinates.load()  # its chunks outlive the open file
                 yield item, array
 
     def _read(self, item: Any, array: StoredArray, axes: Ints, offset: int, slab: Slab) -> Chunk:

@@ -9,6 +9,7 @@ import numpy as np
 from fastnorm.arrays import sparse
 from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.containers import in_kind, is_instance
+from fastnorm.arrays.factorize import factorize
 from fastnorm.arrays.frames import frame_of, is_series
 from fastnorm.arrays.frames.base import OTHER, Frame
 from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, find_columns, plan_results
@@ -17,6 +18,7 @@ from fastnorm.arrays.output import check_out, float_dtype, prepare_output, unwra
 from fastnorm.arrays.sparse import is_sparse
 from fastnorm.core import missing
 from fastnorm.core.dtypes import EXACT_INTEGERS, is_wide_integer, result_dtype
+from fastnorm.core.groups import Codes, Column, Keys
 from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema, element_names, result_names, spans
 from fastnorm.core.types import Array, Data, Ints, Names
@@ -38,6 +40,8 @@ class Chunk:
     schema: Schema
     axes: Ints  # the reduced ones
     weights: Data = None
+    by: tuple[Data, ...] = ()  # its share of the labels that were given apart from the data
+    keys: Keys | None = None  # each sample's group
     preceding: float = 0  # how many samples came before, or infinity if chunks come in no order
 
     def __init__(self, data: Data, x: Array, mask: Array | None = None) -> None:
@@ -48,6 +52,15 @@ class Chunk:
         if isinstance(self.x, ColumnMatrix):
             self.x = self.x.whole()
         return self
+
+    def column(self, name: str) -> Data:
+        """A table's column, or a coordinate."""
+        raise ValueError(
+            f"this data has no column or coordinate {name!r}; pass the labels themselves as by="
+        )
+
+    def factorized(self, labels: Data) -> tuple[Codes, Column]:
+        return factorize(labels)
 
     def chosen(self, choice: Choice, fitted: Schema | None) -> "Chunk":
         """With those of its columns, if they are not settled already."""
@@ -106,6 +119,7 @@ class FrameChunk(Chunk):
     """Some of a table's columns."""
 
     names: tuple[str, ...]
+    columns: tuple[str, ...] = ()
 
     def __init__(
         self, frame: Frame, columns: tuple[str, ...], fitted: Schema | None = None
@@ -144,6 +158,11 @@ class FrameChunk(Chunk):
         pairs = zip(self.places, self.wide_integers(), strict=True)
         ranges = [float(self.frame.exact_range(place)) if wide else 0 for place, wide in pairs]
         return ranges if self.axes == (0,) else 0
+
+    def column(self, name: str) -> Data:
+        if name in self.columns:
+            raise ValueError(f"the column {name!r} cannot be both a label and a feature")
+        return self.frame.column(name)
 
     def identifiers(self) -> list[str]:
         """The columns whose first rows have integers that a float cannot hold."""

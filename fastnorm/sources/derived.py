@@ -43,7 +43,7 @@ class NamedMatrix(Chunk):
 
 def with_schema(values: Data, schema: Schema) -> Data:
     """An array as data that has the names or labels of `schema`."""
-    if len(values.shape) != len(schema.shape) or not (schema.names or schema.labels):
+    if not (schema.names or schema.labels) or len(values.shape) != len(schema.shape):
         return values
     return LabelledChunk(values, schema.labels) if schema.labels else NamedMatrix(values, schema)
 
@@ -79,7 +79,7 @@ class Derived(Source):
         return self.reading.chunk(with_schema(np.zeros(shape), self.data.schema)).schema
 
     def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
-        if self.reading.weights is not None:
-            raise TypeError("a step's data cannot be given weights")
+        if self.reading.weights is not None or self.reading.by is not None:
+            raise TypeError("a step's data cannot be given weights or labels")
         through = functools.partial(_through, self.reading, self.data.convert, summarize)
         return self.data.fold(through, merge)

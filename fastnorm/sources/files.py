@@ -48,7 +48,7 @@ class Files:
 
 
 def is_stored(data: Data) -> bool:
-    first = data[0] if isinstance(data, list | tuple) and data else data
+    first = data[0] if type(data) in (list, tuple) and data else data
     in_file = xarray.is_data_array(first) and xarray.is_lazy(first) and not first.chunks
     return isinstance(first, Files | str | os.PathLike) or arrays.is_open_array(first) or in_file
 

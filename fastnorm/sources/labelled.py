@@ -60,5 +60,8 @@ class DataArrayChunk(LabelledChunk):
         super().__init__(values.compute() if array.chunks else values, xarray.labels_of(array))
         self._array = array
 
+    def column(self, name: str) -> Data:
+        return xarray.coordinate(self._array, name)
+
     def restore(self, result: Data, target: Schema) -> Data:
         return xarray.rebuilt(self._array, *self.labelled(result, target))

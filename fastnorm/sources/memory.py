@@ -7,6 +7,7 @@ from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data
 from fastnorm.sources import items
 from fastnorm.sources.chunk import ChunkFunction
+from fastnorm.sources.keys import keys_of
 from fastnorm.sources.source import Reading, Result, Source, Summarize
 from fastnorm.sources.weights import by_label
 
@@ -21,6 +22,8 @@ class InMemory(Source):
     def _read(self) -> None:
         self.chunk, weights = self.reading.chunk(self.data), self.reading.weights
         self.chunk.weights = None if weights is None else by_label(weights, self.chunk)
+        if self.reading.by is not None:
+            self.chunk.keys = keys_of(self.chunk, self.reading.by)
 
     def leave_out(self, columns: Collection[str]) -> None:
         super().leave_out(columns)

@@ -2,9 +2,10 @@
 
 import abc
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
-from typing import NamedTuple, Self, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from fastnorm.core.schema import Schema, schema_of
 from fastnorm.core.types import Axes, Data, Ints, Names
 from fastnorm.sources.chunk import Chunk, ChunkFunction, FrameChunk, as_chunk, wanted_columns
 from fastnorm.sources.items import Keyed
+from fastnorm.sources.keys import as_one_group, named_keys, names_in, with_keys
 from fastnorm.sources.labelled import DataArrayChunk
 from fastnorm.sources.weights import with_weights
 
 Result = TypeVar("Result")
 Summarize: TypeAlias = Callable[[Chunk], Result | None]
 Merge: TypeAlias = Callable[[Result, Result], Result]
+Step: TypeAlias = Callable[[Any, Chunk, Data], Data]
 NOT_A_TABLE = "columns and exclude are for tables, and this data has no column names"
 
 
@@ -37,6 +40,16 @@ class Reading(NamedTuple):
     transforming: bool = False  # if so, the data is the argument `x`, and may have more batch axes
     marks: missing.Marks = ()  # for gaps, besides those of `schema`
     subsets: bool = False  # whether labelled data may have only some of the features
+    by: Data = None  # the samples' labels, unless `choice` names them
+    pooled: bool = False  # whether all the labels count as one
+
+    def grouped(self, by: Data, data: Data) -> "Reading":
+        """With `by` or, if that is None, the columns that the fitted labels came from."""
+        fitted = self.schema.groups if self.schema else None
+        names = (fitted.by if fitted else None) if by is None else names_in(by, data, bool(fitted))
+        if fitted and by is names is None:
+            raise ValueError("this was fitted to groups, so by= must give each sample's label")
+        return self._replace(choice=self.choice._replace(by=names), by=None if names else by)
 
     @property
     def columns(self) -> Names:
@@ -80,6 +93,8 @@ class Reading(NamedTuple):
             automatic = self.schema.automatic if self.schema else not self.choice.named
             schema = schema._replace(lists=chunk.lists, automatic=automatic).named(chunk.names)
         chunk.schema = schema if marks == schema.missing else schema._replace(missing=marks)
+        if self.choice.by:
+            chunk.keys = named_keys(chunk, self.choice.by)
         return chunk
 
 
@@ -103,7 +118,7 @@ class Source(abc.ABC):
         """The data as arrays, frames or chunks, each of whole samples."""
 
     def chunks(self) -> Iterator[Chunk]:
-        return with_weights(self._located(), self.reading.weights)
+        return with_keys(with_weights(self._located(), self.reading.weights), self.reading.by)
 
     def _located(self) -> Generator[Chunk, None, None]:
         reading, samples = self.reading, 0
@@ -125,7 +140,9 @@ class Source(abc.ABC):
     def fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         """One pass: merge the chunks' summaries, leaving out None. `merge` may reuse its first."""
         try:
-            return self._fold(summarize, merge)
+            return self._fold(
+                functools.partial(_pooled, summarize) if self.reading.pooled else summarize, merge
+            )
         except NotFeaturesError as found:
             if not self.can_leave_out():
                 raise
@@ -147,7 +164,9 @@ class Source(abc.ABC):
 
     def can_leave_out(self) -> bool:
         """Whether a pass can start again with fewer columns."""
-        one_shot = isinstance(self.reading.weights, Iterator)
+        one_shot = any(
+            isinstance(each, Iterator) for each in (self.reading.weights, self.reading.by)
+        )
         return self.repeatable and not (
             one_shot or self.reading.schema or self.reading.choice.named
         )
@@ -155,12 +174,21 @@ class Source(abc.ABC):
     def leave_out(self, columns: Collection[str]) -> None:
         self.reading = self.reading._replace(choice=self.reading.choice.without(columns))
 
+    def scan(self, step: Step, state: Any, out: Data = None) -> tuple[Any, Data]:
+        """Like `map`, in order, for a function that updates `state`. That comes back too."""
+        return state, self.map(functools.partial(step, state), None, out)
+
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:
         """Transform each chunk into one with the schema `target`: by default, as an iterator.
 
         With no `target`, the function keeps the schema, and needs all of a feature's samples.
         """
         return (chunk.map(function, target) for chunk in self.chunks())
+
+
+def _pooled(summarize: Summarize[Result], chunk: Chunk) -> Result | None:
+    chunk.keys = chunk.keys and as_one_group(chunk.keys)
+    return summarize(chunk)
 
 
 def merge_all(merge: Merge[Result], parts: Iterable[Result | None]) -> Result | None:

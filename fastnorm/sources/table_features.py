@@ -60,7 +60,11 @@ def _candidates(file: TableFile, head: Table, reading: Reading) -> list[int]:
         return find_columns(names, reading.columns, "it")
     if file.typed:
         return []
-    aside = ArrowFrame(head).row_labels().union(*places_named(names, reading.choice.excluded, "it"))
+    aside = (
+        ArrowFrame(head)
+        .row_labels()
+        .union(*places_named(names, (*reading.choice.excluded, *(reading.choice.by or ())), "it"))
+    )
     for place, field in enumerate(head.schema):  # as a delimiter at the end of each line makes
         if not heading_of(field).strip() and head[place].null_count == len(head):
             aside.add(place)

@@ -13,6 +13,7 @@ from fastnorm.core.types import Data, PathLike
 from fastnorm.sources.chunk import Chunk, ChunkFunction
 from fastnorm.sources.files import Files, FileSource, refuse_source_as_destination
 from fastnorm.sources.formats import tables
+from fastnorm.sources.keys import with_keys
 from fastnorm.sources.source import Reading, with_progress
 
 if TYPE_CHECKING:
@@ -73,8 +74,8 @@ class TableFiles(FileSource):
         self, chunks: Iterable[Chunk], function: ChunkFunction, target: Schema | None
     ) -> Iterator[tuple[int, tables.Table]]:
         """Each with the number of its file."""
-        for chunk in with_progress(chunks, self.reading.progress):
-            yield self.reading.chunk(chunk).map(function, target)
+        located = map(self.reading.chunk, with_progress(chunks, self.reading.progress))
+        return (chunk.map(function, target) for chunk in with_keys(located, self.reading.by))
 
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> None:
         reader, dialect = self.reader(), self.files.dialect

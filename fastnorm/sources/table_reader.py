@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from fastnorm.arrays.factorize import as_integers_if_possible, factorize
 from fastnorm.arrays.frames.arrow import ArrowFrame
 from fastnorm.arrays.frames.choice import NotFeaturesError, find_columns
 from fastnorm.core import files, prefetch
+from fastnorm.core.groups import Codes, Column
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data
 from fastnorm.sources.chunk import FrameChunk
@@ -25,6 +27,10 @@ from fastnorm.sources.table_features import as_numbers, choose_features
 
 class _Rows(FrameChunk):
     number: int  # of its file
+    typed: bool
+
+    def factorized(self, labels: Data) -> tuple[Codes, Column]:
+        return factorize(labels) if self.typed else as_integers_if_possible(*factorize(labels))
 
     def restore(self, result: Data, target: Schema) -> Data:
         return self.number, joining.as_written(super().restore(result, target))
@@ -121,24 +127,35 @@ class TableReader:
     ) -> Iterator[Callable[[], _Part]]:
         """With `arrange`, all the columns are read, and go through it."""
 
-        def job(number: int, places: list[int], watched: set[int], part: tables.Part) -> _Part:
+        def job(
+            number: int, typed: bool, places: list[int], watched: set[int], part: tables.Part
+        ) -> _Part:
             table, doubtful = as_numbers(part(), places, self._dialect, watched)
             if doubtful:
                 return _Part(number, None, {self.columns[i]: text for i, text in doubtful.items()})
             with files.naming_errors(self._paths[number]):
                 frame = ArrowFrame(arrange(table) if arrange else table)
                 chunk = _Rows(frame, self.columns, self.reading.schema)
-            chunk.number = number
+            chunk.number, chunk.typed = number, typed
             return _Part(number, chunk, {})
 
+        by = self.reading.choice.by
         for number, file in opened:
             places = self._places(file)
             whole = [i for i, name in enumerate(self.columns) if name in self._whole_numbers]
-            numbers = Numbers(frozenset(places), frozenset(places[i] for i in whole))
-            read, within = (None, places) if arrange else (places, list(range(len(places))))
+            numbers = Numbers(frozenset(places), frozenset(places[i] for i in whole), bool(by))
+            with files.naming_errors(file.path):
+                labels = (
+                    [i for i in find_columns(file.schema.names, by, "it") if i not in places]
+                    if by
+                    else []
+                )
+            read, within = (
+                (None, places) if arrange else (places + labels, list(range(len(places))))
+            )
             watched = {within[i] for i in whole if self._automatic}
             for part in self._named_parts(file, read, numbers):
-                yield functools.partial(job, number, within, watched, part)
+                yield functools.partial(job, number, file.typed, within, watched, part)
 
     def _checked(self, jobs: Iterator[Callable[[], _Part]]) -> Generator[_Rows, None, None]:
         """If some columns prove to be no features, it reads on to find them all."""

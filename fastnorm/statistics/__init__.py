@@ -1,6 +1,5 @@
 """`Stats`: the small, mergeable summary that one pass makes of any data."""
 
-import itertools
 import os
 import threading
 from typing import Any, Self, cast
@@ -13,7 +12,7 @@ from fastnorm.arrays.frames.choice import Choice, choice_of
 from fastnorm.core import archive
 from fastnorm.core.arguments import check_flags, non_negative
 from fastnorm.core.optional import import_optional
-from fastnorm.core.schema import as_axes, schema_of
+from fastnorm.core.schema import Schema, as_axes, schema_of
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Device, File, Floats, Names
 from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.formulas.moments import FIELDS, Moments
@@ -59,7 +58,15 @@ class Stats:
         """The features' names, if they came from a table."""
         return self._summary.schema.names if self._summary else None
 
-    def update(self, chunk: Data, weights: Data = None, *, device: Device = None) -> Self:
+    @property
+    def groups(self) -> NDArray[Any] | None:
+        """With `by`, the sorted labels along the leading axis of each result."""
+        groups = self._summary.schema.groups if self._summary else None
+        return groups.labels if groups else None
+
+    def update(
+        self, chunk: Data, weights: Data = None, *, by: Data = None, device: Device = None
+    ) -> Self:
         """Take in more samples, or one without its batch axis. If it fails, nothing changes.
 
         `weights` are frequencies: a weight of 2 counts a sample twice, and 0 leaves it out.
@@ -67,11 +74,13 @@ class Stats:
         so_far = self._summary
         schema, provisional = (so_far.schema, so_far.empty) if so_far else (None, False)
         plain = type(chunk) is np.ndarray and chunk.dtype.char in "fd" and chunk.size
-        plain = plain and weights is device is None and not (provisional or self._cov)
-        if plain and schema and not schema.missing:
+        plain = plain and weights is by is device is None and not (provisional or self._cov)
+        if plain and schema and not (schema.missing or schema.groups):
             axes = schema.reduced_axes(chunk.shape, "data")  # a source costs more than a row
             return self.add_summary(Summary(schema, engines.cpu.moments(chunk, None, None, axes)))
         reading = Reading(self._axes, schema, Choice(open_ended=True), weights, None, provisional)
+        if by is not None or (schema and schema.groups):
+            reading = reading.grouped(by, chunk)
         return self.add_source(open_source(chunk, reading, (Stream,)), device)
 
     def add_source(self, source: Source, device: Device = None) -> Self:
@@ -165,22 +174,22 @@ class Stats:
     def to_frame(self) -> Any:
         """A pandas DataFrame of count, mean, std, min and max, with a row for each feature."""
         pandas, schema = import_optional("pandas", "to_frame"), self.summary().schema
-        index = schema.names and list(schema.names)
-        if len(schema.feature_shape) > 1 or schema.feature_dims:
-            coords, dims = schema.labels.coords if schema.labels else {}, schema.feature_dims
-            axes = zip(dims or itertools.repeat(""), schema.feature_shape, strict=False)
-            levels = [coords.get(dim, range(size)) for dim, size in axes]
-            index = pandas.MultiIndex.from_product(levels, names=dims or None)
-            index = index if levels[1:] else index.get_level_values(0)
+        dims, coords = _axes_of(schema)
+        levels = [
+            coords.get(dim, range(size))
+            for dim, size in zip(dims, schema.feature_shape, strict=True)
+        ]
+        known = [dim if dim in coords and dim != "feature" else None for dim in dims]
+        index = pandas.MultiIndex.from_product(levels or [[0]], names=known or None)
+        index = index if levels[1:] else index.get_level_values(0)
         return pandas.DataFrame({k: np.ravel(v) for k, v in self._columns().items()}, index)
 
     def to_xarray(self) -> Any:
         """An xarray Dataset of count, mean, std, min and max, with the features' coordinates."""
-        xarray, schema = import_optional("xarray", "to_xarray"), self.summary().schema
-        dims = schema.feature_dims or [f"dim_{i}" for i in range(len(schema.feature_shape))]
-        coords: dict[str, Any] = dict(schema.labels.coords) if schema.labels else {}
-        if schema.names:
-            dims, coords = ["feature"], {"feature": list(schema.names)}
+        xarray, (dims, coords) = (
+            import_optional("xarray", "to_xarray"),
+            _axes_of(self.summary().schema),
+        )
         return xarray.Dataset({name: (dims, v) for name, v in self._columns().items()}, coords)
 
     def _columns(self) -> dict[str, Any]:
@@ -231,6 +240,22 @@ class Stats:
         saved.require(self.reduces(self._axes), "'axis' and 'shape' disagree")
 
 
+def _axes_of(schema: Schema) -> tuple[list[str], dict[str, Any]]:
+    """Names for the results' axes, and their labels where they have any."""
+    dims = list(schema.feature_dims or (f"dim_{i}" for i in range(len(schema.sample_shape))))
+    coords: dict[str, Any] = dict(schema.labels.coords) if schema.labels else {}
+    if schema.names:
+        dims, coords = ["feature"], {"feature": list(schema.names)}
+    if groups := schema.groups:
+        name, labels = (
+            groups.by[0].rpartition(".")[2] if groups.by and not groups.by[1:] else "group",
+            groups.labels,
+        )
+        dims.insert(0, name)
+        coords[name] = np.fromiter(labels.tolist(), object) if labels.dtype.names else labels
+    return dims, coords
+
+
 def _shaped(s: Summary, values: NDArray[Any]) -> Any:
     return values.reshape(s.schema.feature_shape)[()]
 
@@ -259,6 +284,7 @@ def stats(
     axis: AxisLike = 0,
     *,
     weights: Data = None,
+    by: Data = None,
     cov: bool = False,
     columns: ColumnNames = None,
     exclude: ColumnNames = None,
@@ -270,6 +296,8 @@ def stats(
     `weights` are frequencies. They have the shape of the reduced axes or of the first of them,
     or broadcast to the data; for chunks, pass one array for all or an iterable with one for each.
     `columns` picks a table's columns, which by default are its numeric ones, less `exclude`.
+    `by` has a label for each sample, or names columns or coordinates; results then gain a leading
+    axis, in the order of `groups`.
     `cov` adds the covariance between features, which needs one weight for each whole sample.
     Data on a GPU is read there; `device="cuda"` streams host data through one.
     `progress` shows or hides a bar over the chunks; by default long work shows it on a terminal.
@@ -282,7 +310,13 @@ def stats(
     if type(data) is not np.ndarray and (
         variables := variables_of(data, reading.axes, reading.choice)
     ):
-        options: Any = {"weights": weights, "cov": cov, "device": device, "progress": progress}
+        options: Any = {
+            "weights": weights,
+            "by": by,
+            "cov": cov,
+            "device": device,
+            "progress": progress,
+        }
         return cast(Stats, {name: stats(x, own, **options) for name, (x, own) in variables.items()})
-    source = open_source(data, reading)
+    source = open_source(data, reading if by is None else reading.grouped(by, data))
     return Stats(source.reading.axes, cov=cov).add_source(source, device)

@@ -21,10 +21,17 @@ from fastnorm.engines.cpu.selection import sorted_ranks
 from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.datasets import variables_of
+from fastnorm.sources.keys import Grouped
 from fastnorm.sources.memory import InMemory
 from fastnorm.sources.source import Reading, Source
-from fastnorm.statistics import Stats, selection
-from fastnorm.statistics.summary import Summary, merge_summaries, summarize, summary_of
+from fastnorm.statistics import Stats, grouped_quantiles, selection
+from fastnorm.statistics.summary import (
+    Summary,
+    merge_summaries,
+    merge_when_even,
+    summarize,
+    summary_of,
+)
 
 _FEWEST_FEATURES = 16  # in a group: fewer would waste most of each cache line
 _MOST_GATHERED = 2**21  # cells
@@ -93,22 +100,24 @@ def _by_sorting(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
     return moments, _interpolate(lambda _, rank: sorted_ranks(x, mask, rank), Moments(*moments), q)
 
 
-def _counted(chunk: Chunk) -> tuple[Summary, int]:
-    return summarize(chunk), matrix_shape(chunk.x.shape, chunk.axes)[0]
+def _counted(chunk: Chunk) -> tuple[list[Summary], int]:
+    return [summarize(chunk)], matrix_shape(chunk.x.shape, chunk.axes)[0]
 
 
-def _merge_counted(a: tuple[Summary, int], b: tuple[Summary, int]) -> tuple[Summary, int]:
-    return merge_summaries(a[0], b[0]), a[1] + b[1]
+def _merge_counted(
+    a: tuple[list[Summary], int], b: tuple[list[Summary], int]
+) -> tuple[list[Summary], int]:
+    return merge_when_even(a[0], b[0]), a[1] + b[1]
 
 
 def summary_and_quantiles(
     data: Data, levels: Floats | Callable[[int], Floats], axes: Axes, choice: Choice
 ) -> tuple[Summary, Floats]:
     """The quantiles have the shape (levels, features). `levels` may depend on the sample count."""
-    if isinstance(data, Stats):
+    if isinstance(data, Stats) or (isinstance(data, Grouped) and isinstance(data.data, Stats)):
         raise TypeError("quantiles need the data itself, which a Stats does not keep")
     source = sources.open_source(data, Reading(axes, None, choice)).again("quantiles")
-    if isinstance(source, InMemory) and (chunk := source.chunk).x.size:
+    if isinstance(source, InMemory) and (chunk := source.chunk).x.size and not chunk.keys:
         q = levels(matrix_shape(chunk.x.shape, chunk.axes)[0]) if callable(levels) else levels
         if isinstance(chunk.x, SparseMatrix):
             summary = summarize(chunk)
@@ -117,10 +126,14 @@ def summary_and_quantiles(
         moments, values = (_by_sorting if _is_quicker_sorted(chunk, q) else _in_groups)(chunk, q)
         with contextlib.suppress(NotFeaturesError):  # a fold starts again without them
             return summary_of(chunk, moments), values
-    summary, samples = source.fold(_counted, _merge_counted) or (Stats().summary(), 0)
+    stack, samples = source.fold(_counted, _merge_counted) or ([Stats().summary()], 0)
+    summary = functools.reduce(merge_summaries, stack)
     q = levels(samples) if callable(levels) else levels
     if summary.empty:
         return summary, np.full((len(q), summary.schema.features), np.nan)
+    if summary.schema.groups:
+        at_ranks = functools.partial(grouped_quantiles.order_statistics, source, summary.schema)
+        return summary, _interpolate(at_ranks, Moments(*summary.moments), q)
     return summary, _of_source(source, summary.moments, q, selection.MAX_CANDIDATES)
 
 
@@ -129,12 +142,14 @@ def quantiles(
     q: ArrayLike,
     axis: AxisLike = 0,
     *,
+    by: Data = None,
     columns: ColumnNames = None,
     exclude: ColumnNames = None,
 ) -> Any:
     """Exact quantiles that skip NaN, with the shape and values of `np.nanquantile`, in float64.
 
     The data is never changed or copied whole, but read a few times, so it cannot be an iterator.
+    With `by`, a leading axis has the groups, sorted by label.
 
     >>> quantiles([[1, 10], [2, np.nan], [4, 30]], [0.5, 0.75])
     array([[ 2., 20.],
@@ -143,6 +158,8 @@ def quantiles(
     levels = arguments.probabilities(q, "q")
     axes, choice = schema.as_axes(axis), choice_of(columns, exclude)
     if (variables := variables_of(data, axes, choice)) is not None:
-        return {name: quantiles(x, q, own) for name, (x, own) in variables.items()}
+        return {name: quantiles(x, q, own, by=by) for name, (x, own) in variables.items()}
+    data = data if by is None else Grouped(data, by)
     summary, values = summary_and_quantiles(data, levels.ravel(), axes, choice)
-    return values.reshape(levels.shape + summary.schema.feature_shape)[()]
+    values = values.reshape(levels.shape + summary.schema.feature_shape)
+    return np.moveaxis(values, levels.ndim, 0) if summary.schema.groups else values[()]

@@ -26,13 +26,12 @@ Integers: TypeAlias = NDArray[np.int64]
 MAX_CANDIDATES = 2**20
 MAX_BINS = 2**19
 _MAX_BITS = 10
+CHANGED = "the data changed between passes; quantiles must read the same values again"
 
 
 def _require_same_counts(found: Integers, expected: Integers) -> None:
     if not np.array_equal(found[1:], expected[1:]):
-        raise ValueError(
-            "the data changed between passes; quantiles must read the same values again"
-        )
+        raise ValueError(CHANGED)
 
 
 def _root_tree(m: Moments, bits: int) -> Tree:

@@ -53,7 +53,7 @@ class Training(NamedTuple):
     def per_feature(self, values: object, argument: str) -> Floats:
         """One number for all features, or one for each, as a flat array."""
         array, shape = numbers(values, argument), self.schema.feature_shape
-        if array.shape not in ((), shape):
+        if array.shape not in ((), shape, self.schema.sample_shape):
             raise ValueError(f"{argument} has shape {array.shape}, but the features have {shape}")
         return np.broadcast_to(array, shape).ravel()
 
@@ -63,9 +63,7 @@ def checked_training(method: str, summary: Summary | None) -> Training:
         raise ValueError(f"cannot fit {method}: the data is empty, all NaN or of zero weight")
     summary.refuse_rounded_integers()
     if summary.schema.automatic:  # a column with no values is then no feature, and passes through
-        summary = (
-            summary.only(np.flatnonzero(summary.moments[0])) if summary.unfilled() else summary
-        )
+        summary = summary.only(np.flatnonzero(summary.filled)) if summary.unfilled() else summary
         summary = summary._replace(schema=summary.schema._replace(automatic=False))
     return Training(method, summary)
 

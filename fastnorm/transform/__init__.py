@@ -34,7 +34,7 @@ from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.derived import features_of
 from fastnorm.sources.files import FileSource, is_stored
 from fastnorm.sources.files import source as as_files
-from fastnorm.sources.source import Reading
+from fastnorm.sources.source import Reading, Source
 
 
 class Job(NamedTuple):
@@ -96,26 +96,40 @@ class Transform(abc.ABC):
         return self.schema.names
 
     def __call__(
-        self, x: Data, *, out: Data = None, dtype: FloatType = None, device: Device = None
+        self,
+        x: Data,
+        *,
+        by: Data = None,
+        out: Data = None,
+        dtype: FloatType = None,
+        device: Device = None,
     ) -> Data:
         """Transform a batch, or one sample without its batch axis. NaN stays NaN.
 
         Floats keep their type unless `dtype` or `out` gives another. `out=x` works in place.
         Data on a GPU is transformed there; `device="cuda"` streams host data through one.
+        If it was fitted to groups, `by` has their labels, unless columns of `x` do.
         """
-        return self._run(False, x, out, dtype, device)
+        return self._run(False, x, out, dtype, device, by)
 
     def inverse(
-        self, y: Data, *, out: Data = None, dtype: FloatType = None, device: Device = None
+        self,
+        y: Data,
+        *,
+        by: Data = None,
+        out: Data = None,
+        dtype: FloatType = None,
+        device: Device = None,
     ) -> Data:
         """Undo the transform, with the same options as calling it."""
-        return self._run(True, y, out, dtype, device)
+        return self._run(True, y, out, dtype, device, by)
 
     def apply(
         self,
         source: Data,
         destination: PathLike,
         *,
+        by: Data = None,
         inverse: bool = False,
         overwrite: bool = False,
         dtype: FloatType = None,
@@ -132,6 +146,7 @@ class Transform(abc.ABC):
             raise TypeError(f"source must be a path or a stored array, not {type(source).__name__}")
         schema, target = self.schemas(inverse)
         reading = Reading(schema=schema, progress=progress, transforming=True)
+        reading = reading.grouped(self._labels(by), source)
         files = open_source(as_files(source), reading._replace(subsets=self.elementwise))
         assert isinstance(files, FileSource)
         with files.staged(destination, overwrite) as path, beside_readers():
@@ -141,20 +156,33 @@ class Transform(abc.ABC):
         # Of the input and the result.
         return (self.result_schema, self.schema) if inverse else (self.schema, self.result_schema)
 
+    def _labels(self, by: Data) -> Data:
+        if by is not None and not self.schema.groups:
+            raise ValueError("by is for a transform that was fitted with by")
+        return by
+
     def _members(self, kind: str, **members: Any) -> archive.Members:
         return archive.members_of(kind, self.schema, method=self.method, **members)
 
-    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device) -> Data:
+    def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device, by: Data) -> Data:
         schema, target = self.schemas(inverse)
         function = functools.partial(self._map_chunk, inverse, dtype, device)
-        return open_input(x, None, schema, subsets=self.elementwise).map(function, target, out)
+        return open_input(x, None, schema, subsets=self.elementwise, by=self._labels(by)).map(
+            function, target, out
+        )
 
-    def on_columns(self, x: Data, out: Data, dtype: FloatType, choice: Choice) -> Data:
+    def on_columns(
+        self, x: Data, out: Data, dtype: FloatType, choice: Choice, by: Data = None
+    ) -> Data:
         # A transform without names takes whichever columns it is given.
         if self.names or not choice.given:
-            return self(x, out=out, dtype=dtype)
-        function = functools.partial(self._map_chunk, False, dtype, None)
-        return open_input(x, None, self.schema, choice).map(function, self.result_schema, out)
+            return self(x, by=by, out=out, dtype=dtype)
+        return self.on_source(open_input(x, None, self.schema, choice, by=by), out, dtype)
+
+    def on_source(self, source: Source, out: Data, dtype: FloatType) -> Data:
+        return source.map(
+            functools.partial(self._map_chunk, False, dtype, None), self.result_schema, out
+        )
 
     def save(self, path: File) -> None:
         """Write an `.npz` that `fastnorm.load` reads: to a binary file or, atomically, a path."""
@@ -207,7 +235,7 @@ class Transform(abc.ABC):
 
 def selected(schema: Schema, features: int | slice | ArrayLike) -> NDArray[np.intp]:
     """The places of some features, given by index, name, slice or mask."""
-    shape = schema.feature_shape
+    shape = schema.sample_shape
     if len(shape) != 1:
         raise ValueError(f"select needs features along one axis, but these have shape {shape}")
     picks = features if isinstance(features, slice) else np.asarray(features)

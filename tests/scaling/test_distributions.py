@@ -34,8 +34,9 @@ def test_quantile_gives_scikit_learns_values(backend, to, n):
     test = np.r_[train, SKEWED[41:60] * 3 - 1]
     theirs = QuantileTransformer(n_quantiles=n, output_distribution=to, subsample=None).fit(train)
     t = reloaded(fn.fit.quantile(backend.put(train), n=n, to=to))
-    assert_allclose(t.knots, theirs.quantiles_, rtol=1e-13)
-    theirs.quantiles_ = t.knots  # a last bit decides whether a knot is tied
+    levels = np.linspace(0, 1, min(n, len(train)))
+    assert_allclose(t.knots, np.nanquantile(train, levels, 0), rtol=1e-13)
+    theirs.quantiles_, theirs.references_ = t.knots, levels  # a last bit decides what is tied
     result = backend.get(t(backend.put(test)))
     assert_allclose(result, theirs.transform(test), atol=2e-9 if to == "normal" else 1e-14)
     inside = np.clip(result, -5, 5)  # at the very ends, theirs stops just short of the extremes

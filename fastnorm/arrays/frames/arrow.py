@@ -128,6 +128,9 @@ class ArrowFrame(Frame):
             or ROW_LABEL in (field.metadata or ())
         }
 
+    def _column(self, place: int) -> Data:
+        return self.native[place]
+
     def exact_range(self, place: int) -> int:
         low, high = pc.min_max(self.native[place]).as_py().values()
         return 0 if low is None else int(high) - int(low)

@@ -14,7 +14,7 @@ from fastnorm.arrays.columns import SLAB_ELEMENTS, ColumnMatrix
 from fastnorm.core.dtypes import check_readable, result_dtype
 from fastnorm.core.schema import listing
 from fastnorm.core.types import Array, Data, DType
-from .choice import Choice, Plan, places_named
+from .choice import Choice, Plan, find_columns, places_named
 
 # Stand-ins for the types that are no numbers.
 OTHER: DType = np.dtype(object)
@@ -51,17 +51,17 @@ class Frame(abc.ABC):
 
     def numeric(self, choice: Choice) -> tuple[str, ...]:
         """The automatic choice: the columns of numbers or, failing those, of bools."""
-        excluded = (
-            places_named(self.headings, choice.excluded, self.title) if choice.excluded else ()
+        others = *choice.excluded, *(name for name in choice.by or () if name in self.headings)
+        aside = self.row_labels().union(
+            *places_named(self.headings, others, self.title) if others else ()
         )
-        aside = self.row_labels().union(*excluded)
         kinds = {i: dtype.kind for i, dtype in enumerate(self.dtypes) if i not in aside}
         wanted = "b" if set(kinds.values()).isdisjoint("iuf") else "iuf"
         wanted += UNTYPED.kind * choice.open_ended
         if names := tuple(self.headings[i] for i, kind in kinds.items() if kind in wanted):
             return names
-        others = " and not left out" * bool(aside)
-        raise ValueError(f"none of the columns {listing(self.headings)} is numeric{others}")
+        rest = " and not left out" * bool(aside)
+        raise ValueError(f"none of the columns {listing(self.headings)} is numeric{rest}")
 
     def values(self, places: Sequence[int]) -> Array:
         """Those columns, with NaN for gaps: one array if that is cheap, else a ColumnMatrix."""
@@ -100,6 +100,14 @@ class Frame(abc.ABC):
         matrix = np.full((len(self), length), np.nan, result_dtype(elements.dtype))
         matrix[present] = elements.reshape(-1, length)
         return matrix
+
+    def column(self, name: str) -> Data:
+        """As the library's own kind of column."""
+        (place,) = find_columns(self.headings, (name,), self.title)
+        return self._column(place)
+
+    def _column(self, place: int) -> Data:
+        return self.native[:, place]
 
     def is_one_block(self) -> bool:
         return False

@@ -18,6 +18,7 @@ class Choice(NamedTuple):
     excluded: tuple[str, ...] = ()
     settled: Names = None  # what an automatic choice came to, on the first chunk
     open_ended: bool = False  # whether later chunks may fill a column that has no values yet
+    by: Names = None  # the columns or coordinates that label the samples, and are no features
 
     @property
     def given(self) -> bool:
@@ -28,7 +29,7 @@ class Choice(NamedTuple):
         if not earlier.given:
             return self
         both = choice_of(self.named or earlier.named, earlier.excluded + self.excluded)
-        return both._replace(open_ended=self.open_ended)
+        return both._replace(open_ended=self.open_ended, by=self.by)
 
     def without(self, names: Collection[str]) -> "Choice":
         settled = self.settled and tuple(name for name in self.settled if name not in names)

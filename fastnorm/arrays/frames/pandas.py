@@ -54,6 +54,15 @@ class PandasFrame(Frame):
         head = self.native[:1]
         return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
+    def column(self, name: str) -> Data:
+        levels = {str(level): level for level in self.native.index.names if level is not None}
+        if name in levels and name not in self.headings:
+            return self.native.index.get_level_values(levels[name])
+        return super().column(name)
+
+    def _column(self, place: int) -> Data:
+        return self.native.iloc[:, place]
+
     def exact_range(self, place: int) -> int:
         column = self.native.iloc[:, place].dropna()
         return int(column.max()) - int(column.min()) if len(column) else 0

@@ -33,6 +33,9 @@ class RowFrame(Frame):
     def __len__(self) -> int:
         return 1
 
+    def _column(self, place: int) -> Data:
+        return [self._cells[place]]
+
     def exact_range(self, place: int) -> int:
         return 0
 

@@ -28,7 +28,7 @@ MapLoop: TypeAlias = Callable[[Operands, Matrix, CurveCall, int, int, int], int]
 
 
 @formula
-def _map_vector(
+def map_vector(
     operands: Operands, row: int, column: int, count: int, feature: Values, call: CurveCall
 ) -> int:
     """Transform one vector and return the address of any fault, which keeps its input."""
@@ -58,7 +58,7 @@ def map_across(
         for column in range(0, length, LANES):
             count = length - column
             feature = features_at(parameters, column, count)
-            fault = min(fault, _map_vector(operands, row, column, count, feature, call))
+            fault = min(fault, map_vector(operands, row, column, count, feature, call))
     return fault
 
 
@@ -71,7 +71,7 @@ def map_along(
         feature = one_feature(parameters, row)
         for column in range(0, height, LANES):
             count = height - column
-            fault = min(fault, _map_vector(operands, row, column, count, feature, call))
+            fault = min(fault, map_vector(operands, row, column, count, feature, call))
     return fault
 
 

@@ -81,7 +81,7 @@ def _is_plain(inputs: Inputs) -> bool:
 
 
 @formula
-def _take(sums: Sums, inputs: Inputs, row: int, column: int, count: int, shift: Real) -> Sums:
+def take(sums: Sums, inputs: Inputs, row: int, column: int, count: int, shift: Real) -> Sums:
     x, mask, weights, measure = inputs
     value = where(load(mask, row, column, count) == 0.0, load(x, row, column, count), NAN)
     return add(sums, measure(value), load(weights, row, column, count), shift)
@@ -103,7 +103,7 @@ def _sum_run(inputs: Inputs, shift: Real, run: Run, no_nan: bool) -> tuple[Sums,
     for step in range(run.steps if may_have_nan(x) or not _is_plain(inputs) else 0):
         prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
         row, column = run.row + step * run.down, run.column + step * run.right
-        sums = _take(sums, inputs, row, column, LANES, shift)
+        sums = take(sums, inputs, row, column, LANES, shift)
     return sums, False
 
 
@@ -126,9 +126,9 @@ def _sum_band(
     else:
         for step in range(band.rows):
             prefetch(inputs.x, ahead[0], ahead[1] + step * LANES)
-            sums = _take(sums, inputs, band.row + step, column, count, shift)
+            sums = take(sums, inputs, band.row + step, column, count, shift)
     if band.ragged > column:
-        sums = _take(sums, inputs, band.row + band.rows, column, band.ragged - column, shift)
+        sums = take(sums, inputs, band.row + band.rows, column, band.ragged - column, shift)
     return sums, no_nan
 
 
@@ -145,7 +145,7 @@ def _sum_rows(
         sums, no_nan = _sum_run(inputs, row_shift, run, no_nan)
         if ragged:
             prefetch(inputs.x, first + row, stop + AHEAD)
-            sums = _take(sums, inputs, first + row, stop - ragged, ragged, row_shift)
+            sums = take(sums, inputs, first + row, stop - ragged, ragged, row_shift)
         here = lane_numbers() == row
         totals = Sums(
             where(here, lane_sum(sums.weight), totals.weight),
@@ -158,7 +158,7 @@ def _sum_rows(
 
 
 @formula
-def _merge_tile(
+def merge_tile(
     total: Matrix, column: int, first: Real, no_nan: bool, sum_tile: Any, inputs: Inputs, tile: Any
 ) -> bool:
     """Merge a tile into `total`, summing it again about its own mean if the sums cancelled."""
@@ -186,7 +186,7 @@ def sum_across(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: i
         for column in range(0, period, LANES):
             first = load(inputs.x, row, column, max((period if rows else ragged) - column, 0))
             tile = band, column, (ahead_row, ahead_column)
-            no_nan = _merge_tile(total, column, first, no_nan, _sum_band, inputs, tile)
+            no_nan = merge_tile(total, column, first, no_nan, _sum_band, inputs, tile)
             ahead_column += g.band * LANES
             if ahead_column >= period and not g.gapless:
                 ahead_row, ahead_column = ahead_row + ahead_column // period, ahead_column % period
@@ -199,7 +199,7 @@ def sum_along(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: in
         for start in range(0, height, RUN):
             first = load(transposed(inputs.x), start, row, width - row)
             tile = row, min(LANES, width - row), start, min(start + RUN, height)
-            no_nan = _merge_tile(total, row, first, no_nan, _sum_rows, inputs, tile)
+            no_nan = merge_tile(total, row, first, no_nan, _sum_rows, inputs, tile)
 
 
 @formula

@@ -39,6 +39,7 @@ class Numbers(NamedTuple):
 
     places: frozenset[int] = frozenset()
     watched: frozenset[int] = frozenset()  # those that stay text if they could be identifiers
+    beside_text: bool = False  # whether other columns are wanted as they are written
 
 
 class TableFile(abc.ABC):

@@ -111,6 +111,7 @@ class File(TableFile):
     def _parser(self, places: Sequence[int] | None, numbers: Numbers) -> Callable[[Block], Table]:
         chosen = range(len(self._keys)) if places is None else places
         keys, quick = [self._keys[i] for i in chosen], bool(numbers.places)
+        literal = places is None or numbers.beside_text
         watched = [i for i, place in enumerate(chosen) if place in numbers.watched]
 
         @functools.cache
@@ -121,9 +122,9 @@ class File(TableFile):
             return schema, pyarrow.csv.ConvertOptions(
                 column_types=dict(zip(keys, schema.types, strict=True)),
                 include_columns=keys,
-                null_values=[""] if places is None else [*cells.MISSING, *self.dialect.missing],
+                null_values=[""] if literal else [*cells.MISSING, *self.dialect.missing],
                 strings_can_be_null=True,
-                quoted_strings_can_be_null=places is not None,
+                quoted_strings_can_be_null=not literal,
                 decimal_point=self.dialect.decimal,
             )
 

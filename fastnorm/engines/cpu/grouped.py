@@ -1,0 +1,174 @@
+"""The engine for host data whose samples belong to groups, each with features of its own."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastnorm.arrays.columns import ColumnMatrix
+from fastnorm.core import arguments, records, slabs
+from fastnorm.core.groups import Codes
+from fastnorm.core.layout import ceil_div
+from fastnorm.core.types import Array, Floats, Ints, Slab
+from fastnorm.engines import faults
+from fastnorm.engines.faults import FaultError
+from fastnorm.engines.jobs import CurveMap
+from fastnorm.engines.protocol import Engine, Mapper
+from fastnorm.formulas.moments import FIELDS, Measure, identity
+from .kernels import grouped as kernels
+from .kernels.map import CurveCall
+from .runtime.compile import compiled
+from .runtime.threads import launcher
+from .simd.features import fields_type
+from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing, matrix_type
+from .simd.pointers import INTEGERS
+from .summaries import merge_moments, merge_stack
+from .tiling import TASKS
+
+_SLAB_SAMPLES = 2**23
+_COPIED_VALUES = 2**22  # in a slab, for data that must be copied to be a matrix
+_PARTIAL_CELLS = 2**21  # of all the shares' moments
+
+
+def require_host(x: Array, purpose: str) -> None:
+    if not isinstance(x, np.ndarray | ColumnMatrix):
+        raise TypeError(f"{purpose} needs dense data on the host")
+
+
+def matrix_of(x: Array | None, axes: Ints) -> Any:
+    """As (samples, features): a view if there is one, and else a copy."""
+    if x is None:
+        return None
+    return x.transpose((*axes, *slabs.kept_items(range(x.ndim), axes))).reshape(
+        slabs.matrix_shape(x.shape, axes)
+    )
+
+
+def write_back(matrix: Array, out: Array, axes: Ints) -> None:
+    """If `matrix_of(out)` was a copy."""
+    if not np.may_share_memory(matrix, out):
+        moved = out.transpose((*axes, *slabs.kept_items(range(out.ndim), axes)))
+        moved[...] = matrix.reshape(moved.shape)
+
+
+def type_of(matrix: Array | None, absent: MatrixType) -> MatrixType:
+    if matrix is None:
+        return absent
+    dense = matrix.strides[1] == matrix.itemsize or matrix.shape[1] == 1
+    return matrix_type(matrix.dtype, Spacing.DENSE if dense else Spacing.STRIDED)
+
+
+def _sizes(groups: int, shares: int, *matrices: Any) -> tuple[kernels.Sizes, int]:
+    samples, features = matrices[0].shape
+    share = ceil_div(samples, max(min(shares, TASKS, samples * features >> 14), 1))
+    steps = (kernels.Steps(*(each.strides if each is not None else (0, 0))) for each in matrices)
+    sizes = kernels.Sizes(
+        samples, features, groups, share, min(max(32 * groups, 2**13), share), *steps
+    )
+    return sizes, ceil_div(samples, share) * ceil_div(features, kernels.STRIP)
+
+
+class GroupedEngine(Engine):
+    def __init__(self, codes: Codes, groups: int) -> None:
+        self._codes, self._groups = codes, groups
+
+    def of_slab(self, slab: Slab) -> "GroupedEngine":
+        cuts = (
+            cut if size > 1 else slice(None)
+            for size, cut in zip(self._codes.shape, slab, strict=False)
+        )
+        return GroupedEngine(self._codes[(*cuts, ...)], self._groups)
+
+    def codes(self, x: Array, axes: Ints) -> Codes:
+        """One for each row of `matrix_of(x)`."""
+        shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+        return np.ascontiguousarray(np.broadcast_to(self._codes, shape), np.int64).ravel()
+
+    def slabs(self, x: Array, axes: Ints) -> Iterator[Slab]:
+        require_host(x, "by")
+        features = slabs.matrix_shape(x.shape, axes)[1]
+        plain = isinstance(x, np.ndarray) and x.ndim <= 2 and len(axes) == 1
+        most = (
+            _SLAB_SAMPLES
+            if plain
+            else max(_COPIED_VALUES // features, min(4 * self._groups, _SLAB_SAMPLES))
+        )
+        return slabs.sample_slabs(x, axes, most)
+
+    def slab_moments(
+        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure
+    ) -> Floats:
+        codes, matrices = (
+            self.codes(x, axes),
+            [matrix_of(each, axes) for each in (x, mask, weights)],
+        )
+        cells = self._groups * matrices[0].shape[1]
+        shares = min(len(codes) // (16 * self._groups), _PARTIAL_CELLS // cells)
+        sizes, tasks = _sizes(self._groups, shares, *matrices)
+        kinds = tuple(map(type_of, matrices, (NO_MASK, NO_MASK, NO_WEIGHTS)))
+        kernel = compiled(
+            kernels.moments_task,
+            kernels.Sizes,
+            kinds,
+            INTEGERS,
+            np.dtype(np.int32),
+            fields_type(FIELDS),
+            measure,
+        )
+        partials = np.empty((ceil_div(sizes.samples, sizes.share), FIELDS, cells))
+        room = np.empty(tasks * kernels.room_for(sizes), np.int32)
+        launcher(kernel, tasks, 4 * x.nbytes)(
+            (records.pack(sizes), *matrices, codes, room, partials)
+        )
+        return merge_stack(partials)
+
+    def moments(
+        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+    ) -> Floats:
+        features = slabs.matrix_shape(x.shape, axes)[1]
+        arguments.require_memory(
+            3 * 8 * FIELDS * self._groups * features,
+            f"{self._groups:,} groups of {features:,} features",
+        )
+
+        def of_slab(slab: Slab) -> Floats:
+            own_mask, own_weights = (a if a is None else a[slab] for a in (mask, weights))
+            return self.of_slab(slab).slab_moments(x[slab], own_mask, own_weights, axes, measure)
+
+        return functools.reduce(merge_moments, map(of_slab, self.slabs(x, axes)))
+
+    def write_slab(
+        self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints
+    ) -> None:
+        matrices = [matrix_of(each, axes) for each in (x, mask, out)]
+        sizes, tasks = _sizes(self._groups, TASKS, *matrices)
+        kinds, call = (
+            tuple(type_of(each, NO_MASK) for each in matrices),
+            CurveCall(curve_map.curve, fields_type(0)),
+        )
+        kernel = compiled(kernels.map_task, kernels.Sizes, kinds, INTEGERS, fields_type(0), call)
+        tables = np.ascontiguousarray(curve_map.parameters), np.array(curve_map.constants, float)
+        report = launcher(kernel, tasks, 4 * x.nbytes)(
+            (records.pack(sizes), *matrices, self.codes(x, axes), *tables)
+        )
+        write_back(matrices[2], out, axes)
+        try:
+            faults.check_report(report, matrices[2])
+        except FaultError as fault:
+            order = (*axes, *slabs.kept_items(range(x.ndim), axes))
+            flat = fault.index[0] * sizes.features + fault.index[1]
+            index = np.unravel_index(flat, [x.shape[axis] for axis in order])
+            raise FaultError(
+                tuple(int(index[order.index(axis)]) for axis in range(x.ndim))
+            ) from None
+
+    def mapper(self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
+        def run(x: Array, mask: Array, out: Array) -> None:
+            def write(slab: Slab, place: Slab) -> None:
+                own = None if mask is None else mask[slab]
+                self.of_slab(slab).write_slab(curve_map, x[slab], own, out[place], axes)
+
+            faults.write_by_slabs(write, self.slabs(x, axes))
+
+        return run
