@@ -79,10 +79,39 @@ def _cases():
     ]
 
 
+def _after_a_spike() -> list[str]:
+    import bottleneck
+    import numbagg
+    import pandas as pd
+    import polars as pl
+
+    def score(mean, std):
+        return (x[-1] - np.asarray(mean)[-1]) / np.asarray(std)[-1]
+
+    title = "Last z-score in a window of 50, long after one value of"
+    lines = [f"| {title} | Right | fastnorm | pandas | Polars | numbagg | Bottleneck |"]
+    lines.append("|---|" + "--:|" * 6)
+    for spike in 1e9, 1e15:
+        x = np.random.default_rng(0).normal(size=1000)
+        x[100] = spike
+        rolling, series = pd.Series(x).rolling(50), pl.Series(x)
+        found = [
+            score([x[-50:].mean()], [x[-50:].std(ddof=1)]),
+            fn.moving(x, window=50, ddof=1)[-1],
+            score(rolling.mean(), rolling.std()),
+            score(series.rolling_mean(50), series.rolling_std(50)),
+            score(numbagg.move_mean(x, window=50), numbagg.move_std(x, window=50)),
+            score(bottleneck.move_mean(x, 50), bottleneck.move_std(x, 50, ddof=1)),
+        ]
+        lines.append(f"| {spike:g} | {' | '.join(f'{each:.4g}' for each in found)} |")
+    return lines
+
+
 def table() -> str:
     lines = ["| Input | Right | fastnorm | NumPy | scikit-learn | PyTorch |", "|---|" + "--:|" * 5]
     with warnings.catch_warnings(action="ignore"):
         for title, right, x, contenders in _cases():
             found = (f"{np.ravel(each(x))[0]:.4g}" if each else "" for each in contenders)
             lines.append(f"| {title} | {right:.4g} | {' | '.join(found)} |")
+        lines += ["", *_after_a_spike()]
     return "\n".join(lines)

@@ -76,6 +76,24 @@ def test_maps(check, shape, axis):
     reference.assert_transformed(check(lambda x, out: t(x, out=out), x, x), expected)
 
 
+@shapes
+@pytest.mark.slow
+@pytest.mark.parametrize("axis", [0, 1])
+def test_groups_and_moving_scores(check, monkeypatch, shape, axis):
+    monkeypatch.setattr("fastnorm.engines.cpu.moving.SHORTEST_SEGMENT", 4)
+    x, labels = awkward.values(shape, "f8"), np.arange(shape[axis]) % 3
+    check(lambda x, by: fn.standardize(x, axis, by=by, out=x), x, labels)
+    check(lambda x, by: fn.moving(x, axis, window=2, by=by, out=x), x, labels)
+    for options in {"window": 2}, {}:
+        check(lambda x, out, options=options: fn.moving(x, axis, **options, out=out), x, x)
+
+
+@shapes
+def test_searches_among_knots(check, shape):
+    x = awkward.values(shape, "f8")
+    check(lambda x: fn.fit.quantile(x)(x * 2 - 40), x)
+
+
 @pytest.mark.parametrize("features", [1, 9, 17, 1025])
 def test_merges_and_rules(check, features):
     moments = fn.stats(awkward.values((4, features))).summary().moments

@@ -102,15 +102,23 @@ class Access:
         address = self.builder.gep(self.start, [self.builder.mul(self.step, I64(lane))])
         return self.builder.bitcast(address, to.as_pointer())
 
-    def _masked(self, if_dense: str, if_strided: str) -> tuple[str, Value]:
-        """The name of LLVM's masked instruction, and its address operand."""
-        builder, suffix = self.builder, f"v{LANES}{self.bits.element}"
-        if self.dense:
-            return f"llvm.masked.{if_dense}.{suffix}.p0", self._pointer(0, self.bits)
-        offsets = builder.mul(splat(builder, self.step), vector_of(I64)(list(range(LANES))))
-        addresses = builder.add(splat(builder, builder.ptrtoint(self.start, I64)), offsets)
-        pointers = builder.inttoptr(addresses, vector_of(self.bits.element.as_pointer()))
-        return f"llvm.masked.{if_strided}.{suffix}.v{LANES}p0", pointers
+    def _masked(self, operation: str) -> tuple[str, Value]:
+        """The name of LLVM's masked instruction for dense lanes, and its address operand."""
+        return f"llvm.masked.{operation}.v{LANES}{self.bits.element}.p0", self._pointer(
+            0, self.bits
+        )
+
+    def _lanes_up_to(self, count: Value, visit: Callable[[int], None]) -> None:
+        """One at a time, which for strided lanes is far quicker than a masked gather or scatter."""
+        builder = self.builder
+        done = builder.append_basic_block()
+        for lane in range(LANES - 1):
+            wanted = builder.append_basic_block()
+            builder.cbranch(builder.icmp_signed(">", count, I64(lane)), wanted, done)
+            builder.position_at_end(wanted)
+            visit(lane)
+        builder.branch(done)
+        builder.position_at_end(done)
 
     def load_bits(self) -> Value:
         """A whole vector, as it is stored."""
@@ -140,9 +148,22 @@ class Access:
     def _load_whole(self) -> Value:
         return self.codec.decode(self.load_bits())
 
-    def _load_part(self, active: Value) -> Value:
-        name, address = self._masked("load", "gather")
-        bits = call_llvm(self.builder, name, self.bits, address, I32(1), active, self.bits(None))
+    def _load_part(self, count: Value, active: Value) -> Value:
+        builder = self.builder
+        if self.dense:
+            name, address = self._masked("load")
+            bits = call_llvm(builder, name, self.bits, address, I32(1), active, self.bits(None))
+        else:
+            so_far = cgutils.alloca_once_value(builder, self.bits(None))
+
+            def insert(lane: int) -> None:
+                element = builder.load(self._pointer(lane, self.bits.element), align=1)
+                builder.store(
+                    builder.insert_element(builder.load(so_far), element, I32(lane)), so_far
+                )
+
+            self._lanes_up_to(count, insert)
+            bits = builder.load(so_far)
         value = self.codec.decode(bits)
         return self.builder.select(active, value, vector_of(F64)(math.nan))
 
@@ -151,24 +172,31 @@ class Access:
             return vector_of(F64)(float(self.kind.spacing is Spacing.ONES))
         if self.kind.spacing is Spacing.REPEATED:
             return self._load_whole()
-        return _whole_or_part(self.builder, count, self._load_whole, self._load_part)
+        return _whole_or_part(
+            self.builder, count, self._load_whole, functools.partial(self._load_part, count)
+        )
 
     def store(self, count: Value, value: Value) -> None:
         builder = self.builder
         bits = self.codec.encode(value)
+
+        def one(lane: int) -> None:
+            element = builder.extract_element(bits, I32(lane))
+            builder.store(element, self._pointer(lane, element.type), align=1)
 
         def whole() -> None:
             if self.dense:
                 builder.store(bits, self._pointer(0, self.bits), align=1)
             else:
                 for lane in range(LANES):
-                    element = builder.extract_element(bits, I32(lane))
-                    builder.store(element, self._pointer(lane, element.type), align=1)
+                    one(lane)
 
         def part(active: Value) -> None:
-            if self.dense and not HAS_MASKS:
+            if not self.dense:
+                return self._lanes_up_to(count, one)
+            if not HAS_MASKS:
                 return self._store_in_pieces(count, bits)
-            name, address = self._masked("store", "scatter")
+            name, address = self._masked("store")
             call_llvm(builder, name, ir.VoidType(), bits, address, I32(1), active)
 
         _whole_or_part(builder, count, whole, part)
