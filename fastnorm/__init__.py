@@ -17,11 +17,27 @@ _HOMES = {
     **{name: name for name in ("fit", "image", "jit")},
     **dict.fromkeys(["center", "rescale", "standardize", "unit_norm", "whiten"], "functions"),
     **{"Stats": "statistics", "stats": "statistics", "quantiles": "statistics.quantiles"},
-    **{"Transform": "transform", "load": "loading", "source": "sources.files"},
+    **{
+        "Transform": "transform",
+        "load": "loading",
+        "from_dict": "loading",
+        "source": "sources.files",
+    },
     **{"chain": "composition.chain", "linear": "fit"},
     **dict.fromkeys(["moving", "Moving"], "streams"),
 }
-__all__ = ["stats", "Stats", "quantiles", "fit", "Transform", "load", "source", "image", "jit"]
+__all__ = [
+    "stats",
+    "Stats",
+    "quantiles",
+    "fit",
+    "Transform",
+    "load",
+    "from_dict",
+    "source",
+    "image",
+    "jit",
+]
 __all__ += [
     "standardize",
     "center",
@@ -41,7 +57,7 @@ if TYPE_CHECKING:
     from fastnorm.composition.chain import chain
     from fastnorm.fit import linear
     from fastnorm.functions import center, rescale, standardize, unit_norm, whiten
-    from fastnorm.loading import load
+    from fastnorm.loading import from_dict, load
     from fastnorm.sources.files import source
     from fastnorm.statistics import Stats, stats
     from fastnorm.statistics.quantiles import quantiles

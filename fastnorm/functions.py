@@ -14,6 +14,7 @@ from fastnorm import engines, fit, sources, transform
 from fastnorm.arrays.frames.choice import AUTOMATIC, Choice, NotFeaturesError, choice_of
 from fastnorm.arrays.output import unwrap
 from fastnorm.core import arguments, schema
+from fastnorm.core.compilers import uncompiled
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats, FloatType
 from fastnorm.engines.faults import FaultError
@@ -85,6 +86,7 @@ def norms(method: Method, data: Data, axis: int) -> Floats:
     return np.where(before > 0, before / peaks(fit_and_apply(method, data, axis, None, FLOAT64)), 1)
 
 
+@uncompiled
 def standardize(
     x: Data,
     axis: AxisLike = 0,
@@ -104,6 +106,7 @@ def standardize(
     return fit_and_apply(_STANDARD, x, axis, out, dtype, choice_of(columns, exclude), by)
 
 
+@uncompiled
 def center(
     x: Data,
     axis: AxisLike = 0,
@@ -123,6 +126,7 @@ def center(
     return fit_and_apply(_CENTERED, x, axis, out, dtype, choice_of(columns, exclude), by)
 
 
+@uncompiled
 def rescale(
     x: Data,
     axis: AxisLike = 0,
@@ -153,6 +157,7 @@ def _known_range(source: tuple[float, float], to: tuple[float, float]) -> Scalin
     return fit.minmax(source, None, to=to)
 
 
+@uncompiled
 def unit_norm(
     x: Data,
     axis: AxisLike = -1,
@@ -172,6 +177,7 @@ def unit_norm(
     return fit_and_apply(NORMS[check_order(ord)], x, axis, out, dtype, choice_of(columns, exclude))
 
 
+@uncompiled
 def whiten(
     x: Data,
     axis: AxisLike = 0,

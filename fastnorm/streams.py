@@ -297,6 +297,10 @@ class Moving:
         """Write an `.npz` that `fastnorm.load` reads, to go on from here."""
         archive.write(path, self.__getstate__())
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON types, which `fastnorm.from_dict` reads."""
+        return archive.to_dict(self.__getstate__())
+
     def __getstate__(self) -> archive.Members:
         with self._lock:
             state, choice = self._state, self._choice

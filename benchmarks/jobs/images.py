@@ -11,6 +11,7 @@ import numpy as np
 
 import fastnorm as fn
 from benchmarks.job import FULL_SIZE, Job, close_to
+from fastnorm.formulas.pixels import CUBIC
 from fastnorm.image.geometry import View
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -77,13 +78,27 @@ def opencv_normalize(x):
     return threaded(lambda image: cv2.dnn.blobFromImageWithParams(image, options), x)
 
 
-def _torchvision(x, *steps):
+def _torchvision(x, *steps, **resizing):
     import torch
     from torchvision.transforms import v2
 
     last = v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)
-    steps = [getattr(v2, name)(size) for name, size in steps]
+    steps = [
+        getattr(v2, name)(size, **resizing if name == "Resize" else {}) for name, size in steps
+    ]
     return partial(v2.Compose([*steps, *last]), torch.from_numpy(x).permute(0, 3, 1, 2))
+
+
+def pillow_bicubic(x):
+    from PIL import Image
+    from torchvision import transforms as t
+
+    steps = t.Resize(256, Image.BICUBIC), t.CenterCrop(224), t.ToTensor(), t.Normalize(MEAN, STD)
+    return threaded(t.Compose(steps), list(map(Image.fromarray, x)))
+
+
+def tensor_bicubic(x):
+    return _torchvision(x, ("Resize", 256), ("CenterCrop", 224), interpolation=3)
 
 
 def opencv_vgg_step(height, width):
@@ -114,12 +129,15 @@ def tensorflow_inception(x):
     return lambda: next(iter(batches))  # a lasting iterator would work ahead, between timings
 
 
-def _taps(span, antialias):
+def _taps(span, kind):
     """One axis of a crop, a resize and another crop, as a matrix on the first crop."""
     step, at = span.length / span.resized, span.offset + np.arange(span.size)[:, None]
-    centres = (at + 0.5) * step - 0.5 if antialias else np.minimum(at * step, span.length - 1)
-    distances = abs(np.arange(span.length) - centres) / (max(step, 1) if antialias else 1)
+    centres = (at + 0.5) * step - 0.5 if kind else np.minimum(at * step, span.length - 1)
+    distances = abs(np.arange(span.length) - centres) / (max(step, 1) if kind else 1)
     weights = np.maximum(1 - distances, 0)
+    if kind == CUBIC:
+        near, far = (np.polyval(p, distances) for p in ([1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]))
+        weights = np.select([distances < 1, distances < 2], [near, far])
     return weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -129,7 +147,7 @@ def naive_recipe(recipe, x):
     for step in recipe.geometry:
         view = step(view, rng)
     crop = x[0][tuple(slice(span.start, span.start + span.length) for span in view[:2])] / 255
-    down, across = (_taps(span, view.antialias) for span in view[:2])
+    down, across = (_taps(span, view.filter) for span in view[:2])
     image = (down @ crop.transpose(2, 0, 1) @ across.T)[..., :: -1 if view.flip else 1]
     if recipe.color:
         brightness, saturation = recipe.color.draw(rng)
@@ -191,6 +209,13 @@ JOBS = [
     NORMALIZE,
     VGG,
     ANTIALIASED,
+    recipe_job(
+        "Bicubic evaluation",
+        fn.image.from_config({"input_size": (3, 224, 224), "mean": MEAN, "std": STD}),
+        {"torchvision": tensor_bicubic, "Pillow": pillow_bicubic},
+        speedup=3,
+        tolerance=0.02,
+    ),
     recipe_job(
         "Inception training",
         fn.image.preset("inception_v3", train=True),

@@ -97,10 +97,15 @@ class Masked(Container):
 class Tensor(Container):
     def view(self, data: Data, argument: str) -> Array:
         torch, dtype = sys.modules["torch"], torch_dtype(data.dtype)
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            raise RuntimeError(
+                "PyTorch cannot trace or export fastnorm's kernels; "
+                "put the transform's to_torch() in the model"
+            )
         if data.requires_grad:
             raise ValueError(
                 f"{argument} requires grad, but fastnorm's kernels record no gradients; "
-                f"pass {argument}.detach()"
+                f"pass {argument}.detach(), or use the transform's to_torch()"
             )
         if dtype is None or dtype.kind == "c" or data.layout != torch.strided or data.is_nested:
             raise TypeError(f"{argument} must be a dense tensor of real numbers")

@@ -19,6 +19,7 @@ _EXAMPLES = {
     "stats": "fastnorm stats 'logs/*.parquet' --columns latency size --json",
     "fit": "fastnorm fit minmax train.csv -o scale.npz --set to=-1,1 --set clip=True",
     "apply": "fastnorm apply scale.npz test.csv scaled.csv",
+    "export": "fastnorm export scale.npz scale.onnx",
     "show": "fastnorm show scale.npz",
     "spectrum": "fastnorm spectrum patches.npy -o spectrum.png",
 }
@@ -78,13 +79,14 @@ def _parser() -> argparse.ArgumentParser:
     fit = command("fit", "fit a scaler or a whitening, and save it")
     apply = command("apply", "apply a saved transform, from files to a file")
     spectrum = command("spectrum", "draw the covariance's eigenvalues, with a suggested eps")
+    export = command("export", "convert a saved transform to ONNX or JSON")
     show = command("show", "print a saved transform or saved statistics")
     command("info", "show versions, threads and the GPU")
 
     fit.add_argument(
         "method", type=_method, metavar="METHOD", help=f"{', '.join(_METHODS)}, or PLAN.toml"
     )
-    for each in apply, show:
+    for each in apply, export, show:
         each.add_argument("file", metavar="FILE", help="what `fit` saved")
     for each in stats, fit, apply, spectrum:
         kinds = "files of arrays, tables or images, a folder, a glob, or - for standard input"
@@ -97,10 +99,15 @@ def _parser() -> argparse.ArgumentParser:
     for each in stats, show:
         each.add_argument("--json", action="store_true", help="print JSON, with null for NaN")
     fit.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE", help="of METHOD")
-    apply.add_argument("--inverse", action="store_true", help="undo the transform")
+    export.add_argument("output", metavar="DESTINATION", help="an .onnx, .json or .npz file")
+    export.add_argument(
+        "--dtype", choices=["float16", "float32", "float64"], help="default: float32"
+    )
+    for each in apply, export:
+        each.add_argument("--inverse", action="store_true", help="undo the transform")
     for each in stats, apply:
         each.add_argument("--device", choices=["cpu", "cuda"])
-    for each in fit, apply, spectrum:
+    for each in fit, apply, export, spectrum:
         each.add_argument("--overwrite", action="store_true", help="replace an existing output")
     return parser
 

@@ -159,10 +159,29 @@ def _print(saved: Any) -> None:
         _print(part)
 
 
+def export(options: Namespace) -> None:
+    saved, suffix = fn.load(options.file), Path(options.output).suffix.lower()
+    if suffix not in (".onnx", ".json", ".npz"):
+        raise ValueError(f"destination must end in .onnx, .json or .npz, not {options.output}")
+    if suffix != ".onnx" and (options.inverse or options.dtype):
+        raise ValueError("--inverse and --dtype are only for ONNX")
+    refuse_source_as_destination(Path(options.output), [Path(options.file)])
+    with files.staging(options.output, options.overwrite) as path:
+        if suffix != ".onnx":
+            saved.save(path)
+        elif isinstance(saved, fn.Transform):
+            model = saved.to_onnx(options.dtype or np.float32, inverse=options.inverse)
+            path.write_bytes(model.SerializeToString())
+        else:
+            raise ValueError(f"{options.file} holds no transform, which ONNX needs")
+
+
 def show(options: Namespace) -> None:
     if isinstance(saved := fn.load(options.file), fn.Moving):
         print(saved, file=sys.stderr if options.json else sys.stdout)
         saved = saved.freeze()
+    if isinstance(saved, fn.image.Recipe):
+        return print(json.dumps(saved.to_dict()) if options.json else saved)
     print(json.dumps(_described(saved))) if options.json else _print(saved)
 
 
@@ -194,6 +213,10 @@ def apply(options: Namespace) -> None:
     transform, source = fn.load(options.file), _source(options)
     if isinstance(transform, fn.Stats):
         raise ValueError(f"{options.file} holds statistics, not a transform")
+    if isinstance(transform, fn.image.Recipe):
+        if options.inverse or options.device == "cuda":
+            raise ValueError("a recipe has no inverse, and takes files on the CPU only")
+        return transform.apply(source, options.output, overwrite=options.overwrite)
     if isinstance(transform, fn.Moving):
         if options.inverse or options.device == "cuda":
             raise ValueError("a moving z-score has no inverse, and runs on the CPU only")

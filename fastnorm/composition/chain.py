@@ -19,6 +19,7 @@ from fastnorm.core.types import Slab
 from fastnorm.engines import faults, scratch
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import CurveMap, fused
+from fastnorm.export.symbols import Symbol
 from fastnorm.scaling import Scaling, write_curve
 from fastnorm.transform import Job, Transform, explain_fault, selected, value_at
 
@@ -123,6 +124,11 @@ class Chain(Transform, kind="chain"):
 
         places = slabs.same_samples(job.axes, out_axes, job.out)
         faults.write_by_slabs(write, scratch.sample_slabs(job.x, job.axes), places)
+
+    def traced(self, inverse: bool, x: Symbol) -> Symbol:
+        for step in self.steps[:: -1 if inverse else 1]:
+            x = step.traced(inverse, x)
+        return x
 
     def select(self, features: int | slice | ArrayLike) -> Transform:
         """The chain for some features, if no step mixes them."""

@@ -16,6 +16,8 @@ from fastnorm.core.types import Array, Ints, Slab
 from fastnorm.engines import faults, scratch
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import centering
+from fastnorm.export import tracing
+from fastnorm.export.symbols import Symbol
 from fastnorm.scaling import Scaling, write_curve
 from fastnorm.transform import Job, Transform, selected
 
@@ -166,6 +168,14 @@ class Each(Transform, kind="each"):
 
         places = slabs.same_samples(job.axes, out_axes, job.out)
         faults.write_by_slabs(write, scratch.sample_slabs(job.x, job.axes), places)
+
+    def traced(self, inverse: bool, x: Symbol) -> Symbol:
+        parts, places = [], list[int]()
+        for (features, transform), results in zip(self._all, self._places, strict=True):
+            reads, writes = (results, features) if inverse else (features, results)
+            parts.append(transform.traced(inverse, tracing.taken(x, reads, self.schema)))
+            places += writes
+        return tracing.joined(parts, places, self.schema)
 
     def select(self, features: int | slice | ArrayLike) -> Transform:
         """The transform for some features, if no part mixes them."""

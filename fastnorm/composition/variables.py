@@ -10,6 +10,7 @@ from fastnorm.core import archive, files
 from fastnorm.core.optional import import_optional
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data, Device, FloatType, Names, PathLike
+from fastnorm.export.symbols import Symbol
 from fastnorm.sources.datasets import is_dataset
 from fastnorm.sources.files import source as as_files
 from fastnorm.sources.files import staged_array
@@ -35,6 +36,11 @@ class Variables(Transform, kind="variables"):
     @property
     def names(self) -> Names:
         return tuple(self.parts)
+
+    def traced(self, inverse: bool, x: Symbol) -> Symbol:
+        raise TypeError(
+            f"a model takes one array; export each variable, as t[{next(iter(self.parts))!r}]"
+        )
 
     def select(self, features: str | Sequence[str]) -> Transform:
         """One variable's own transform or, for a list of names, one for those."""

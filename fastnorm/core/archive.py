@@ -1,7 +1,8 @@
-"""The `.npz` container for saved statistics and transforms. docs/file-format.md specifies it."""
+"""The `.npz` and JSON containers for saved objects. docs/file-format.md specifies them."""
 
 import io
 import itertools
+import json
 import os
 import zipfile
 import zlib
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO, TypeAlias, TypeGuard, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from fastnorm.core import json_members
 from fastnorm.core.files import replacing
 from fastnorm.core.groups import Groups, are_same, union
 from fastnorm.core.labels import Labels
@@ -56,6 +58,24 @@ def parts_of(members: Members) -> list[Members]:
     return [parts[str(i)] for i in range(len(parts))]
 
 
+def to_dict(members: Members) -> dict[str, Any]:
+    own = {name: json_members.encoded(value) for name, value in members.items() if "/" not in name}
+    return (
+        own if len(own) == len(members) else own | {"parts": list(map(to_dict, parts_of(members)))}
+    )
+
+
+def from_dict(plain: Any) -> Members:
+    if not isinstance(plain, Mapping) or plain.get("format") != "fastnorm":
+        raise ValueError("it was not saved by fastnorm")
+    Saved({"format": "fastnorm", "version": plain.get("version")})  # a newer one may differ at will
+    Saved.require(isinstance(parts := plain.get("parts", []), list), "'parts' is not a list")
+    own = {
+        name: json_members.decoded(name, value) for name, value in plain.items() if name != "parts"
+    }
+    return own | nested(map(from_dict, parts))
+
+
 def _is_path(file: File) -> TypeGuard[PathLike]:
     if isinstance(file, io.TextIOBase):
         raise TypeError("the file must be opened in binary mode")
@@ -63,6 +83,10 @@ def _is_path(file: File) -> TypeGuard[PathLike]:
 
 
 def write(destination: File, members: Members) -> None:
+    if _is_path(destination) and os.fspath(destination).lower().endswith(".json"):
+        with replacing(destination) as file:
+            file.write(json.dumps(to_dict(members), allow_nan=False).encode() + b"\n")
+        return
     lists = (value for key, value in members.items() if key.rpartition("/")[2] == "names")
     if any(name.endswith("\0") for names in lists for name in names):
         raise ValueError("cannot save a name that ends in a NUL character, which NumPy would drop")
@@ -72,12 +96,24 @@ def write(destination: File, members: Members) -> None:
             cast(BinaryIO, destination).write(file.getvalue())
 
 
+def _read_json(file: BinaryIO) -> Members:
+    try:
+        return from_dict(json.load(file))
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise ValueError(f"it is truncated, damaged or not JSON ({error})") from None
+
+
 def read(source: File) -> Members:
     with (
         open(source, "rb")
         if _is_path(source)
         else io.BytesIO(cast(BinaryIO, source).read()) as file
     ):
+        # By content, since an `.npz` may have been saved under any name.
+        is_json = file.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+        file.seek(0)
+        if is_json:
+            return _read_json(file)
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 # Someone else's archive may be huge, so look before reading it.

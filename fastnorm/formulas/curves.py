@@ -60,7 +60,7 @@ def clipped_linear(x: Real, feature: Values, ends: Values) -> Real:
 @formula
 def _snapped(share: Real) -> Real:
     """Make a value times its own reciprocal exactly 1 or -1."""
-    return where(share == _ALMOST_ONE, 1.0, where(share == -_ALMOST_ONE, -1.0, share))
+    return ops.snap(share == _ALMOST_ONE, 1.0, ops.snap(share == -_ALMOST_ONE, -1.0, share))
 
 
 @formula
@@ -84,7 +84,7 @@ def interval(x: Real, feature: Values, ends: Values) -> Real:
     """Send the minimum exactly to the first end and the maximum exactly to the second."""
     share = linear(x, feature, ends)
     at_top = (share >= _ALMOST_ONE) & (share <= 1.0)
-    return where(at_top, ends[1], share * (ends[1] - ends[0]) + ends[0])
+    return ops.snap(at_top, ends[1], share * (ends[1] - ends[0]) + ends[0])
 
 
 @formula
@@ -185,11 +185,12 @@ def polyline(x: Real, feature: Values, constants: Values) -> Real:
         index, low = where(above, index + half, index), where(above, knot, low)
         high, left = where(above, high, knot), left - half
     start, end = ops.pick(feature, index + count), ops.pick(feature, index + (count + 1))
-    y = lesser(start + (end - start) * ((inside - low) / (high - low)), end)
+    y = start + (end - start) * ((inside - low) / (high - low))
+    y = ops.snap(y >= end, end, y)
     if ops.anywhere(inside == high):
-        y = where(inside == high, ops.pick(feature, index + (2 * count + 1)), y)
+        y = ops.snap(inside == high, ops.pick(feature, index + (2 * count + 1)), y)
     y = where(x > feature[count - 1], feature[2 * count - 1], y)
-    y = where(x <= feature[0], feature[2 * count], y)
+    y = ops.snap(x <= feature[0], feature[2 * count], y)
     return where((x == x) & (low == low), y, NAN)
 
 

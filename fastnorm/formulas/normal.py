@@ -71,4 +71,4 @@ def share_below(z: Real) -> Real:
     a = lesser(LARGEST, abs(z))
     tail = ops.exp(-0.5 * a * a) * _fitted_rest(1.0 / (4.0 + a))
     tail = where(a >= LARGEST - 1e-6, 0.0, tail)
-    return where(z > 0.0, 1.0 - tail, tail)
+    return where(z < 0.0, tail, 1.0 - tail)

@@ -74,9 +74,20 @@ def anywhere(condition: Flag) -> bool:
 
 def pick(rows: Sequence[Real], index: Real) -> Real:
     """`rows[index]`, where each value has an index of its own."""
+    if hasattr(rows, "picked"):  # of a transform that is being exported
+        return rows.picked(index)
     if not np.ndim(index):
         return rows[int(index)]
     return np.take_along_axis(np.asarray(rows), np.asarray(index, np.intp)[None], axis=0)[0]
+
+
+def snap(condition: Flag, exact: Real, near: Real) -> Real:
+    """`where`, for a choice that only settles a value: an export keeps the gradient of `near`."""
+    return (
+        near.snapped(condition, exact)
+        if hasattr(near, "snapped")
+        else where(condition, exact, near)
+    )
 
 
 def _pick_scalar(rows: types.Type, index: types.Type) -> Callable[..., Any] | None:
@@ -84,6 +95,10 @@ def _pick_scalar(rows: types.Type, index: types.Type) -> Callable[..., Any] | No
 
 
 inline(pick, _pick_scalar)
+inline(
+    snap,
+    lambda condition, exact, near: lambda condition, exact, near: where(condition, exact, near),
+)
 _on_scalars(integer, lambda x: int(x))
 _on_scalars(anywhere, lambda condition: condition)
 _on_scalars(where, lambda condition, if_true, if_false: if_true if condition else if_false)

@@ -7,9 +7,15 @@ import numpy as np
 
 from fastnorm.formulas.ops import Real, clip, formula, greater, lesser, where
 
+# Filters: TensorFlow 1's bilinear one, and Pillow's two, which are numbered by their radius.
+PLAIN, LINEAR, CUBIC = 0, 1, 2
+
 
 class Span(NamedTuple):
-    """One axis of a view: cut `length` from `start`, resize it, and keep `size` from `offset`."""
+    """One axis of a view: cut `length` from `start`, resize it, and keep `size` from `offset`.
+
+    What that keeps beyond either end is padding.
+    """
 
     start: int
     length: int
@@ -27,41 +33,60 @@ class ImagePlan(NamedTuple):
     channel_step: int
     down: Span
     across: Span
-    antialias: bool
+    filter: int
     flip: bool
     brightness: float
     saturation: float
 
 
 class Taps(NamedTuple):
-    """The source pixels from `first` up to `stop`, under a triangle."""
+    """The source pixels from `first` up to `stop`, under a filter."""
 
     first: int
     stop: int
     center: float
     slope: float
+    filter: int
 
 
 @formula
-def taps_of(span: Span, index: int, antialias: bool) -> Taps:
-    """Pillow's bilinear filter or, without `antialias`, TensorFlow 1's, placed in float32."""
-    i = span.offset + index
-    if antialias:
+def is_padding(span: Span, index: int) -> bool:
+    return not 0 <= span.offset + index < span.resized
+
+
+@formula
+def reach(span: Span, filter: int) -> int:
+    """The most taps that a pixel has."""
+    return int(math.ceil(2 * filter * max(span.length / span.resized, 1.0))) if filter else 2  # noqa: RUF046
+
+
+@formula
+def taps_of(span: Span, index: int, filter: int) -> Taps:
+    """TensorFlow 1's are placed in float32. Padding has those of the nearest pixel."""
+    i = min(max(span.offset + index, 0), span.resized - 1)
+    if filter:
         step = span.length / span.resized
-        center, radius = (i + 0.5) * step - 0.5, max(step, 1.0)
+        center, radius = (i + 0.5) * step - 0.5, filter * max(step, 1.0)
     else:
         single = np.float32(i) * (np.float32(span.length) / np.float32(span.resized))
         center, radius = min(float(np.float64(single)), span.length - 1.0), 1.0
     first = max(int(math.floor(center - radius)) + 1, 0)  # noqa: RUF046  (a float on CUDA)
     stop = min(int(math.ceil(center + radius)), span.length)  # noqa: RUF046
-    return Taps(span.start + first, span.start + stop, span.start + center, 1.0 / radius)
+    return Taps(
+        span.start + first, span.start + stop, span.start + center, max(filter, 1) / radius, filter
+    )
 
 
 @formula
 def tap_weight(taps: Taps, position: int) -> float:
     """Before division by `taps_total`."""
-    inside = taps.first <= position < taps.stop
-    return 1.0 - abs(position - taps.center) * taps.slope if inside else 0.0
+    if not taps.first <= position < taps.stop:
+        return 0.0
+    d = abs(position - taps.center) * taps.slope
+    if taps.filter != CUBIC:
+        return 1.0 - d
+    # Keys, "Cubic convolution interpolation for digital image processing", 1981, with a = -1/2.
+    return (1.5 * d - 2.5) * d * d + 1.0 if d < 1.0 else -0.5 * (d - 1.0) * (d - 2.0) * (d - 2.0)
 
 
 @formula
@@ -98,7 +123,9 @@ class ColorPlan(NamedTuple):
 
     center: Rgb
     gain: Rgb
+    fill: Rgb
     white: float
+    bounded: bool  # whether they are integers, which a filter's overshoot must not leave
     recolor: bool
     bgr: bool
 
@@ -106,7 +133,11 @@ class ColorPlan(NamedTuple):
 @formula
 def output_pixel(rgb: Any, image: ImagePlan, color: ColorPlan) -> tuple[Real, Real, Real]:
     """A resampled pixel's three output values."""
-    r, g, b = recolored(rgb, image, color.white) if color.recolor else (rgb[0], rgb[1], rgb[2])
+    r, g, b, white = rgb[0], rgb[1], rgb[2], color.white
+    if color.bounded and image.filter == CUBIC:
+        r, g, b = clip(r, 0.0, white), clip(g, 0.0, white), clip(b, 0.0, white)
+    if color.recolor:
+        r, g, b = recolored((r, g, b), image, white)
     center, gain = color.center, color.gain
     r, g, b = (r - center.r) * gain.r, (g - center.g) * gain.g, (b - center.b) * gain.b
     return (b, g, r) if color.bgr else (r, g, b)

@@ -11,6 +11,7 @@ from fastnorm import engines, transform
 from fastnorm.arrays.containers import in_kind
 from fastnorm.arrays.output import overlaps, prepare_output
 from fastnorm.core.arguments import check_flags, numbers
+from fastnorm.core.compilers import uncompiled
 from fastnorm.core.types import Array, Data, DType
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import CurveMap
@@ -147,6 +148,7 @@ def _convert_masked(
     return np.ma.MaskedArray(values, mask != 0)
 
 
+@uncompiled
 def normalize(
     images: Data,
     mean: ArrayLike,
@@ -170,6 +172,7 @@ def normalize(
     return _convert(True, images, mean, std, scale, (layout, to_layout, bgr), dtype, out)
 
 
+@uncompiled
 def denormalize(
     images: Data,
     mean: ArrayLike,

@@ -9,12 +9,12 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from fastnorm.core.arguments import check_flags
-from fastnorm.formulas.pixels import Span
+from fastnorm.formulas.pixels import CUBIC, LINEAR, PLAIN, Span
 
 Size: TypeAlias = int | tuple[int, int]  # a side, or (height, width)
 Box: TypeAlias = tuple[float, ...]  # top, left, bottom and right, as shares of the image
 Random: TypeAlias = np.random.Generator
-_FLAGS = "antialias", "to_even"
+_FLAGS = "antialias", "to_even", "pad", "inside"
 
 
 def sides_of(size: Size) -> tuple[int, int]:
@@ -39,7 +39,7 @@ class View(NamedTuple):
     down: Span
     across: Span
     boxes: tuple[Box, ...] = ()
-    antialias: bool | None = None  # None until it is resized
+    filter: int | None = None  # None until it is resized
     flip: bool = False
 
     @classmethod
@@ -57,18 +57,30 @@ class View(NamedTuple):
         left = self.across.size - left - width if self.flip else left
         down, across = (
             Span(span.start + at, size, size, 0, size)
-            if self.antialias is None
+            if self.filter is None
             else Span(*span[:3], span.offset + at, size)
             for span, at, size in ((self.down, top, height), (self.across, left, width))
         )
         return View(down, across, *self[2:])
 
-    def resized(self, height: int, width: int, antialias: bool) -> "View":
-        if self.antialias is not None:
+    def padded(self, height: int, width: int) -> "View":
+        """To at least this size. An odd margin has its larger half at the end."""
+        if self.flip or any(span.size != span.resized for span in (self.down, self.across)):
+            raise ValueError(
+                "padding must come before a flip, and before any crop after the resize"
+            )
+        down, across = (
+            Span(*span[:3], -(max(size - span.size, 0) // 2), max(size, span.size))
+            for span, size in ((self.down, height), (self.across, width))
+        )
+        return View(down, across, self.boxes, self.filter or PLAIN)
+
+    def resized(self, height: int, width: int, filter: int) -> "View":
+        if self.filter is not None:
             raise ValueError("a recipe can resize only once")
         down = Span(*self.down[:2], height, 0, height)
         across = Span(*self.across[:2], width, 0, width)
-        return View(down, across, self.boxes, antialias, self.flip)
+        return View(down, across, self.boxes, filter, self.flip)
 
 
 class Step(abc.ABC):
@@ -85,19 +97,40 @@ class Step(abc.ABC):
         """The view after this step."""
 
 
+class _Resizing(Step):
+    antialias: bool | None
+    interpolation: str
+
+    def __post_init__(self) -> None:
+        if self.interpolation not in ("bilinear", "bicubic"):
+            raise ValueError(
+                f"interpolation must be 'bilinear' or 'bicubic', not {self.interpolation!r}"
+            )
+        if self.antialias is None:
+            object.__setattr__(self, "antialias", self.interpolation == "bicubic")
+        super().__post_init__()
+        if self.interpolation == "bicubic" and not self.antialias:
+            raise ValueError("bicubic interpolation is Pillow's, which needs antialias")
+
+    def _resized(self, view: View, height: int, width: int) -> View:
+        linear = LINEAR if self.antialias else PLAIN
+        return view.resized(height, width, CUBIC if self.interpolation == "bicubic" else linear)
+
+
 @dataclass(frozen=True)
-class Resize(Step):
-    """Bilinear resize: TensorFlow 1's or, with `antialias`, Pillow's."""
+class Resize(_Resizing):
+    """Resize as TensorFlow 1 does or, with `antialias`, as Pillow does. "bicubic" implies that."""
 
     size: Size
-    antialias: bool = False
+    antialias: bool | None = None
+    interpolation: str = "bilinear"
 
     def __call__(self, view: View, rng: Random) -> View:
-        return view.resized(*sides_of(self.size), self.antialias)
+        return self._resized(view, *sides_of(self.size))
 
 
 @dataclass(frozen=True)
-class ShortSide(Step):
+class ShortSide(_Resizing):
     """Resize, keeping the aspect, to a short side of `side` or one drawn from `side` to `up_to`.
 
     The long side is rounded as in TF-slim or, with `antialias`, truncated as in torchvision.
@@ -105,7 +138,8 @@ class ShortSide(Step):
 
     side: int
     up_to: int | None = None
-    antialias: bool = False
+    antialias: bool | None = None
+    interpolation: str = "bilinear"
 
     def draws(self) -> bool:
         return self.up_to is not None
@@ -118,18 +152,38 @@ class ShortSide(Step):
         else:
             ratio = np.float32(side) / np.float32(short)
             height, width = (round(float(ratio * length)) for length in view.size)
-        return view.resized(height, width, self.antialias)
+        return self._resized(view, height, width)
+
+
+@dataclass(frozen=True)
+class KeepAspect(_Resizing):
+    """Resize, keeping the aspect, so as just to cover `size` or just to lie `inside` it."""
+
+    size: Size
+    inside: bool = False
+    antialias: bool | None = None
+    interpolation: str = "bilinear"
+
+    def __call__(self, view: View, rng: Random) -> View:
+        ratios = (n / side for n, side in zip(view.size, sides_of(self.size), strict=True))
+        ratio = max(ratios) if self.inside else min(ratios)
+        return self._resized(view, *(max(round(n / ratio), 1) for n in view.size))
 
 
 @dataclass(frozen=True)
 class CenterCrop(Step):
-    """An odd margin is rounded down, as in TF-slim, or `to_even`, as in torchvision."""
+    """An odd margin is rounded down, as in TF-slim, or `to_even`, as in torchvision.
+
+    With `pad`, a smaller image is surrounded by the normalization's mean colour.
+    """
 
     size: Size
     to_even: bool = False
+    pad: bool = False
 
     def __call__(self, view: View, rng: Random) -> View:
         sides, rounded = sides_of(self.size), round if self.to_even else math.floor
+        view = view.padded(*sides) if self.pad else view
         top, left = (rounded((n - side) / 2) for n, side in zip(view.size, sides, strict=True))
         return view.cropped(top, left, *sides)
 
@@ -236,3 +290,7 @@ class DistortedBox(Step):
                 if area and tall * wide >= self.covered * area:
                     return view.cropped(y, x, h, w)
         return view
+
+
+STEPS: tuple[type, ...] = (Resize, ShortSide, KeepAspect, CenterCrop, CentralFraction)
+STEPS += RandomCrop, RandomFlip, RandomArea, DistortedBox

@@ -12,7 +12,8 @@ from fastnorm.sources.formats.images import MOST_CHANNELS
 from fastnorm.sources.items import is_pillow
 
 LAYOUTS = "hwc", "chw"
-_PLAIN_MODES = "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B"
+_PLAIN_MODES = "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"
+_CONVERSIONS = {"1": "L", "La": "LA", "RGBa": "RGBA"}
 _MOST_COLORS = 4
 
 
@@ -26,7 +27,7 @@ def pixels_of(image: Data) -> Data:
     if not is_pillow(image):
         return image
     if image.mode not in _PLAIN_MODES:  # a palette, single bits or another colour space
-        image = image.convert("L" if image.mode == "1" else "RGB")
+        image = image.convert(_CONVERSIONS.get(image.mode, "RGB"))
     return np.asarray(image)
 
 

@@ -1,6 +1,7 @@
 """The recipes that well-known models were trained with."""
 
 import difflib
+import re
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -18,6 +19,8 @@ _KERAS = {
 }
 _VGG = "vgg*", "resnet_v1_*", "resnet_v2_*"
 _INCEPTION = "inception*", "mobilenet*", "nasnet*", "pnasnet*"
+# Names that torchvision, timm or Keras give to weights of their own, each with another recipe.
+_DISPUTED = r"(vgg|mobilenetv|resnet|resnext|densenet)\d.*|mobilenet_v3.*|efficientnet.*"
 _SIZES = {
     **dict.fromkeys(["inception_v3", "inception_v4", "inception_resnet_v2"], 299),
     **dict.fromkeys(["nasnet_large", "pnasnet_large"], 331),
@@ -69,6 +72,13 @@ def preset(
     (3, 299, 299)
     """
     check_flags(train=train, keep_aspect=keep_aspect)
+    if re.fullmatch(_DISPUTED, name.lower()):
+        raise ValueError(
+            f"frameworks disagree on the recipe for {name!r}, so say where its weights are from: "
+            "from_config for timm or Hugging Face; 'torchvision'; 'caffe', 'tf' or 'torch' for "
+            "Keras; or 'slim/' and TF-slim's name, such as 'slim/vgg_16'"
+        )
+    name = name.removeprefix("slim/")
     is_vgg, is_inception = (any(fnmatchcase(name, p) for p in each) for each in (_VGG, _INCEPTION))
     sides = g.sides_of(_SIZES.get(name, 224) if size is None else size)
     if not keep_aspect and (train or not is_vgg):
@@ -89,5 +99,8 @@ def preset(
         steps, normalization = [], _KERAS[name]
     else:
         near = difflib.get_close_matches(name.lower(), _SUGGESTIONS, cutoff=0.4) or _SUGGESTIONS
-        raise ValueError(f"name {name!r} is unknown; did you mean {', '.join(map(repr, near))}?")
+        raise ValueError(
+            f"name {name!r} is unknown; did you mean {', '.join(map(repr, near))}? Models' names "
+            "are TF-slim's; for timm or Hugging Face, use from_config"
+        )
     return Recipe(steps, color, normalization, to_layout, dtype)

@@ -3,20 +3,21 @@
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fastnorm import engines
-from fastnorm.arrays.containers import in_kind
+from fastnorm.arrays.containers import in_kind, is_instance
 from fastnorm.arrays.output import overlaps, prepare_output
-from fastnorm.core import arguments, dtypes
-from fastnorm.core.types import Array, Data, DType, Ints, PathLike
+from fastnorm.core import archive, arguments, dtypes
+from fastnorm.core.compilers import uncompiled
+from fastnorm.core.types import Array, Data, DType, File, Ints, PathLike
 from fastnorm.engines.cpu.runtime.threads import on_one_thread
-from fastnorm.image import inputs, resampling
+from fastnorm.image import geometry, inputs, pytorch, resampling, saving
 from fastnorm.image.channels import per_channel
 from fastnorm.image.geometry import Box, Random, Step, View
 from fastnorm.sources.files import Files, staged_array
@@ -153,21 +154,33 @@ class Recipe:
             )
         return kept
 
+    def _layout_of(self, image: Data) -> str:
+        if not (is_instance(image, "torch", "Tensor") and image.ndim > 2):
+            return "hwc"
+        last, said = image.shape[-1], self.channels or self.normalization.channels
+        return (
+            "chw"
+            if last != said
+            and inputs.looks_transposed(image[None] if image.ndim == 3 else image, "hwc")
+            else "hwc"
+        )
+
     def _draw(
         self, batches: Sequence[Array], rng: Any, boxes: list[tuple[Box, ...]]
     ) -> list[tuple[Any, ...]]:
         """Make every random choice, image by image: the end of each one's ImagePlan."""
         steps, choices = tuple(self.geometry), list[tuple[Any, ...]]()
         moves = any(step.draws() for step in steps)
-        rng = np.random.default_rng(rng) if moves or self.color else None
+        rng = pytorch.generator(rng) if moves or self.color else None
         for count, height, width, _ in (batch.shape for batch in batches):
             fixed = None if moves else _fixed_view(steps, height, width)
             for _ in range(count):
                 view = fixed or _view(steps, View.whole(height, width, boxes[len(choices)]), rng)
                 color = self.color.draw(rng) if self.color else (0.0, 1.0)
-                choices.append((view.down, view.across, bool(view.antialias), view.flip, *color))
+                choices.append((view.down, view.across, view.filter or 0, view.flip, *color))
         return choices
 
+    @uncompiled
     def __call__(
         self,
         images: Data,
@@ -175,13 +188,18 @@ class Recipe:
         out: Data = None,
         *,
         boxes: ArrayLike | None = None,
-        layout: str = "hwc",
+        layout: str | None = None,
     ) -> Data:
         """Process one image or a batch. A list of any sizes, or a folder, gives a batch.
 
-        `rng` is a seed or a NumPy Generator; without one, each call draws fresh entropy. `boxes`
-        are an image's objects for `DistortedBox`, or a list of them for each image.
+        `rng` is a seed or a NumPy Generator; without one, each call draws a seed from PyTorch, if
+        that is imported, or else fresh entropy. `boxes` are an image's objects for `DistortedBox`,
+        or a list of them for each image. `layout` is "hwc" by default, except for a tensor that
+        can only have its channels first.
         """
+        layout = layout or self._layout_of(
+            images[0] if isinstance(images, list | tuple) and images else images
+        )
         inputs.check_layout(layout, "layout")
         if files := inputs.image_files(images):
             if boxes is not None:
@@ -232,7 +250,8 @@ class Recipe:
     def _of_files(self, files: Files, rng: Any, create: Any, progress: bool | None) -> Data:
         if files.dialect.missing or files.choice.given:
             raise ValueError("a recipe takes neither missing= nor columns=")
-        rng, target, done = np.random.default_rng(rng), None, 0
+        draws = self.color or any(step.draws() for step in self.geometry)
+        rng, target, done = pytorch.generator(rng) if draws else None, None, 0
         count, decoded = (
             image_formats.count_pages(files.items),
             image_formats.decoded(files.items, files.exif),
@@ -275,3 +294,39 @@ class Recipe:
                 return stack.enter_context(arrays.writing(path, array))
 
             self._of_files(files, rng, create, progress)
+
+    def to_torch(self) -> Callable[[Data], Data]:
+        """For torchvision's `Compose`: from Pillow images or tensors to channels-first tensors."""
+        return pytorch.TensorRecipe(replace(self, to_layout="chw"))
+
+    def save(self, path: File) -> None:
+        """Write what `fastnorm.load` reads: JSON for a `.json` path, and otherwise an `.npz`."""
+        archive.write(path, self._members())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON types, which `fastnorm.from_dict` reads."""
+        return archive.to_dict(self._members())
+
+    def _members(self) -> archive.Members:
+        steps = filter(None, [*self.geometry, self.color, self.normalization])
+        parts = archive.nested(saving.members_of(step, _STEPS) for step in steps)
+        dtype = str(self.dtype).removeprefix("torch.")
+        dtype = dtype if dtype in _FLOATS else np.dtype(self.dtype).name
+        return archive.members_of(
+            "recipe", None, to_layout=self.to_layout, dtype=dtype, channels=self.channels, **parts
+        )
+
+    @classmethod
+    def restored(cls, members: archive.Members) -> "Recipe":
+        saved = archive.Saved(members)
+        *steps, last = (saving.step_of(own, _STEPS) for own in archive.parts_of(members))
+        color = steps.pop() if steps and isinstance(steps[-1], ColorJitter) else None
+        ordered = isinstance(last, Normalization) and all(isinstance(each, Step) for each in steps)
+        saved.require(ordered, "its steps are out of order")
+        saved.require((dtype := saved.text("dtype")) in _FLOATS, "'dtype' is not a float")
+        channels = int(saved.number("channels")) if "channels" in saved else None
+        return cls(steps, color, last, saved.text("to_layout"), getattr(np, dtype, dtype), channels)
+
+
+_FLOATS = "bfloat16", "float16", "float32", "float64"
+_STEPS = {each.__name__: each for each in (*geometry.STEPS, ColorJitter, Normalization)}

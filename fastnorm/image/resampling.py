@@ -55,14 +55,18 @@ def triples_for(
     norm: "Normalization", dtype: DType, recolor: bool, given: int, kept: int
 ) -> tuple[Triple, ...]:
     """From images of `given` channels to results of `kept`."""
-    unit, bgr = _unit(norm, dtype), bool(norm.bgr)
+    unit, bgr, bounded = _unit(norm, dtype), bool(norm.bgr), bool(white_of(dtype))
     if recolor and kept != 3:
         raise ValueError(f"ColorJitter is for three channels, not {kept}")
     center, gain = np.resize(norm.mean, kept) * unit, 1 / (np.resize(norm.std, kept) * unit)
     white, found, step = float(white_of(dtype) or norm.white or 255), [], int(kept >= 3)
     for first in sorted({*range(0, kept - 2, 3), kept - 3}) if step else range(kept):
         own = [first + i * step for i in range(3)]
-        color = ColorPlan(Rgb(*center[own].tolist()), Rgb(*gain[own].tolist()), white, recolor, bgr)
+        columns = (
+            Rgb(*each[own].tolist())
+            for each in (center, gain, center.round() if bounded else center)
+        )
+        color = ColorPlan._make((*columns, white, bounded, recolor, bgr))
         target = kept - 1 - own[2] if bgr else first
         found.append(Triple(first, step * (given >= 3), target, step, color))
     return tuple(found)

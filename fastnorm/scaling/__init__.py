@@ -13,6 +13,8 @@ from fastnorm.core.types import Data, Device, Floats
 from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import CurveMap
+from fastnorm.export import tracing
+from fastnorm.export.symbols import Symbol
 from fastnorm.formulas.curves import is_infinite
 from fastnorm.formulas.ops import Real
 from fastnorm.formulas.rules import Rule, is_usable
@@ -169,6 +171,9 @@ class Scaling(Transform, kind="transform"):
 
     def write(self, job: Job) -> None:
         write_curve(self.curve_map(job.inverse), job)
+
+    def traced(self, inverse: bool, x: Symbol) -> Symbol:
+        return tracing.curve(self.curve_map(inverse), x, self.schema)
 
     def explain(self, fault: FaultError, job: Job) -> ValueError:
         domain = self.curve_map(job.inverse).domain

@@ -3,9 +3,11 @@
 from fastnorm.core import archive
 from fastnorm.core.schema import Schema, schema_of
 from fastnorm.core.slabs import kept_items
+from fastnorm.export import tracing
+from fastnorm.export.symbols import Symbol
 from fastnorm.scaling.one_pass import NORMS, fit_and_write
 from fastnorm.sources.chunk import Chunk
-from fastnorm.transform import Job, Transform
+from fastnorm.transform import Job, NoInverseError, Transform
 
 
 def check_order(order: float) -> float:
@@ -24,9 +26,16 @@ class UnitNorm(Transform, kind="unit_norm"):
         result = schema._replace(missing=())
         vars(self).update(schema=schema, result_schema=result, ord=check_order(order))
 
+    def _refuse(self, inverse: bool) -> None:
+        if inverse:
+            raise NoInverseError("unit_norm has no inverse, since each sample's norm is lost")
+
+    def traced(self, inverse: bool, x: Symbol) -> Symbol:
+        self._refuse(inverse)
+        return tracing.unit_norm(x, self.ord, self.schema)
+
     def write(self, job: Job) -> None:
-        if job.inverse:
-            raise ValueError("unit_norm has no inverse, since each sample's norm is lost")
+        self._refuse(job.inverse)
         chunk = Chunk(None, job.x, job.mask)
         chunk.axes = kept_items(range(len(job.x.shape)), job.axes)
         chunk.schema = schema_of(job.x.shape, chunk.axes)

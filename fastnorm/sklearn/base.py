@@ -12,6 +12,7 @@ from fastnorm.core.types import Data
 from fastnorm.scaling import Scaling
 from fastnorm.sklearn.inputs import Input, checked_input
 from fastnorm.sklearn.internals import check_sample_weight
+from fastnorm.sklearn.onnx import Convertible
 from fastnorm.statistics import Stats, stats
 from fastnorm.statistics.training import Training
 
@@ -23,7 +24,7 @@ _FITTED = {
 }
 
 
-class Adapter(TransformerMixin, BaseEstimator):
+class Adapter(Convertible, TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.array_api_support = False

@@ -6,7 +6,10 @@ from typing import Any, Self
 from sklearn import preprocessing
 
 from fastnorm import functions
+from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data
+from fastnorm.export.tracing import Traced
+from fastnorm.scaling.norms import UnitNorm
 from fastnorm.scaling.one_pass import NORMS
 from fastnorm.sklearn.base import Adapter
 from fastnorm.sklearn.functions import validated
@@ -41,6 +44,10 @@ def normalize(
 
 class Normalizer(Adapter, preprocessing.Normalizer):
     """Each sample over its own norm, as `sklearn.preprocessing.Normalizer`."""
+
+    def _traced(self, features: int | None) -> Traced:
+        schema = Schema((None, features or self.n_features_in_))
+        return UnitNorm(schema, _ORDERS[self.norm]).program(False)
 
     def _input(self, X: Data, reset: bool) -> Input:
         return checked_input(self, X, reset=reset, sparse=("csr",), allow_nan=False, narrow=True)

@@ -208,6 +208,10 @@ class Stats:
         """Write an `.npz` that `fastnorm.load` reads: to a binary file or, atomically, a path."""
         archive.write(path, self.__getstate__())
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON types, exact to the last bit, which `fastnorm.from_dict` reads."""
+        return archive.to_dict(self.__getstate__())
+
     def __getstate__(self) -> archive.Members:
         members: archive.Members = {"weighted": False, "cov": self._cov or None}
         if self._axes is not None and any(isinstance(axis, str) for axis in self._axes):

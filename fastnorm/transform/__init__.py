@@ -12,6 +12,8 @@ from fastnorm.arrays.device import part_of
 from fastnorm.arrays.frames.choice import Choice
 from fastnorm.arrays.xarray import is_data_array
 from fastnorm.core import archive, arguments, dtypes, slabs
+from fastnorm.core.compilers import uncompiled
+from fastnorm.core.optional import import_optional
 from fastnorm.core.schema import Schema, feature_label
 from fastnorm.core.types import (
     Array,
@@ -28,6 +30,8 @@ from fastnorm.core.types import (
 from fastnorm.engines.cpu.runtime.threads import beside_readers
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import Domain
+from fastnorm.export import onnx, tracing
+from fastnorm.export.symbols import Symbol
 from fastnorm.formulas.moments import Moments
 from fastnorm.sources import open_input, open_source
 from fastnorm.sources.chunk import Chunk
@@ -35,6 +39,10 @@ from fastnorm.sources.derived import features_of
 from fastnorm.sources.files import FileSource, is_stored
 from fastnorm.sources.files import source as as_files
 from fastnorm.sources.source import Reading, Source
+
+
+class NoInverseError(ValueError):
+    pass
 
 
 class Job(NamedTuple):
@@ -95,6 +103,7 @@ class Transform(abc.ABC):
         """The features' names, if it was fitted to a table."""
         return self.schema.names
 
+    @uncompiled
     def __call__(
         self,
         x: Data,
@@ -112,6 +121,7 @@ class Transform(abc.ABC):
         """
         return self._run(False, x, out, dtype, device, by)
 
+    @uncompiled
     def inverse(
         self,
         y: Data,
@@ -185,8 +195,45 @@ class Transform(abc.ABC):
         )
 
     def save(self, path: File) -> None:
-        """Write an `.npz` that `fastnorm.load` reads: to a binary file or, atomically, a path."""
+        """Write what `fastnorm.load` reads: to a binary file or, atomically, a path.
+
+        It is JSON for a `.json` path, and otherwise an `.npz`.
+        """
         archive.write(path, self.__getstate__())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON types, exact to the last bit, which `fastnorm.from_dict` reads."""
+        return archive.to_dict(self.__getstate__())
+
+    def to_torch(self) -> Any:
+        """A differentiable `torch.nn.Module` with an `inverse` method. Features go by position.
+
+        If it was fitted to groups, both take each sample's place in `groups` as a second argument.
+        """
+        import_optional("torch", "to_torch")
+        from fastnorm.export.pytorch import TransformModule
+
+        forward = self.program(False)
+        try:
+            return TransformModule(self.method, forward, self.program(True))
+        except NoInverseError as reason:
+            return TransformModule(self.method, forward, str(reason))
+
+    def to_onnx(
+        self, dtype: FloatType = np.float32, *, inverse: bool = False, ndim: int | None = None
+    ) -> Any:
+        """An `onnx.ModelProto` from `x` to `y`. Features go by position, and other axes are free.
+
+        `ndim` is the input's number of axes: by default the fitted data's, or 2 for `axis=None`.
+        """
+        arguments.check_flags(inverse=inverse)
+        return onnx.model_of(self.program(inverse), self.method, dtype, ndim)
+
+    def program(self, inverse: bool) -> tracing.Traced:
+        return tracing.trace(functools.partial(self.traced, inverse), *self.schemas(inverse))
+
+    @abc.abstractmethod
+    def traced(self, inverse: bool, x: Symbol) -> Symbol: ...
 
     def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
         """Transform one chunk into `out`, or into a new array if that is None."""

@@ -10,6 +10,8 @@ from fastnorm.core.labels import Labels
 from fastnorm.core.schema import Schema, component_names, element_names
 from fastnorm.core.types import Floats, Names
 from fastnorm.engines.jobs import CurveMap, Product, centering
+from fastnorm.export import tracing
+from fastnorm.export.symbols import Symbol
 from fastnorm.formulas.curves import linear_inverse
 from fastnorm.transform import Job, Transform
 
@@ -113,6 +115,9 @@ class Whitening(Transform, kind="whitening"):
         out_axes = self.schemas(job.inverse)[1].with_samples_of(job.x.shape, job.axes)[1]
         engine = engines.choose_dense(job.x, job.device)
         engine.multiply(self._products[job.inverse], job.x, job.out, job.axes, out_axes)
+
+    def traced(self, inverse: bool, x: Symbol) -> Symbol:
+        return tracing.product(self._products[inverse], x, *self.schemas(inverse))
 
     def named(self, names: Names) -> "Whitening":
         parts = self._mean, self._scale, self._form, self.eigenvalues, self.eps

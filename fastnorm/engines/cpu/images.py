@@ -1,6 +1,5 @@
 """Launching the recipe kernel."""
 
-import math
 from collections.abc import Sequence
 
 import numba
@@ -10,7 +9,7 @@ from numba import types
 from fastnorm.core import layout, records
 from fastnorm.core.records import zeros
 from fastnorm.core.types import Array
-from fastnorm.formulas.pixels import ColorPlan, ImagePlan
+from fastnorm.formulas.pixels import ColorPlan, ImagePlan, reach
 from .kernels.resample import Sizes, resample_task
 from .runtime.compile import compiled
 from .runtime.threads import launcher
@@ -36,9 +35,9 @@ def resample(images: Sequence[ImagePlan], color: ColorPlan, x: Array, out: Array
     wanted = min(pixels // _MIN_TASK_PIXELS, 2 * count + 2, 32)
     share = layout.ceil_div(rows, max(wanted, pixels // _MAX_TASK_PIXELS, 1))
     longest = max(image.across.length for image in images)
-    shrink = max(i.across.length / i.across.resized if i.antialias else 1 for i in images)
+    taps = max(reach(image.across, image.filter) for image in images)
     row_room = (3 * max(longest, width) // LANES + 4) * LANES
-    task_room = 2 * row_room + layout.ceil_div(width * (math.ceil(2 * max(shrink, 1)) + 1), 8) * 8
+    task_room = 2 * row_room + layout.ceil_div(width * (taps + 1), 8) * 8
     sizes = Sizes(rows, share, height, row_room, task_room, packed, *out.strides)
     tasks = layout.ceil_div(rows, share)
     scratch = aligned(np.empty, tasks * task_room)

@@ -17,7 +17,9 @@ from fastnorm.formulas.ops import formula
 from fastnorm.formulas.pixels import (
     ColorPlan,
     ImagePlan,
+    is_padding,
     output_pixel,
+    reach,
     tap_weight,
     taps_of,
     taps_total,
@@ -105,12 +107,11 @@ def _interleaved(_: Any, channels: Any) -> Any:
 def _plan_columns(image: ImagePlan, all_taps: Any) -> tuple[int, int, int]:
     """Fill `all_taps`. Returns the first source column, how many, and the taps for each."""
     span = image.across
-    left = taps_of(span, 0, image.antialias).first
-    right = taps_of(span, span.size - 1, image.antialias).stop
-    reach = int(np.ceil(2 * max(span.length / span.resized, 1.0))) if image.antialias else 2
-    count = min(reach, right - left)
+    left = taps_of(span, 0, image.filter).first
+    right = taps_of(span, span.size - 1, image.filter).stop
+    count = min(reach(span, image.filter), right - left)
     for x in range(span.size):
-        taps = taps_of(span, span.size - 1 - x if image.flip else x, image.antialias)
+        taps = taps_of(span, span.size - 1 - x if image.flip else x, image.filter)
         first, share = min(taps.first, right - count), 1.0 / taps_total(taps)
         all_taps[x * (count + 1)] = np.int64(3 * (first - left)).view(np.float64)
         for k in range(count):
@@ -120,7 +121,7 @@ def _plan_columns(image: ImagePlan, all_taps: Any) -> tuple[int, int, int]:
 
 @formula
 def _blend_rows(source: Matrix, blended: Matrix, image: ImagePlan, y: int, length: int) -> None:
-    taps = taps_of(image.down, y, image.antialias)
+    taps = taps_of(image.down, y, image.filter)
     share = 1.0 / taps_total(taps)
     for row in range(taps.first, taps.stop, 2):  # two at a time
         other = min(row + 1, taps.stop - 1)
@@ -132,6 +133,15 @@ def _blend_rows(source: Matrix, blended: Matrix, image: ImagePlan, y: int, lengt
             a, b = load(source, row, i, length - i), load(source, other, i, length - i)
             b = b if other > row else every_lane(0.0)
             store(blended, 0, i, LANES, earlier + a * upper + b * lower)
+
+
+@formula
+def _pad_row(mixed: Any, image: ImagePlan, y: int, color: ColorPlan) -> None:
+    span, whole = image.across, is_padding(image.down, y)
+    if whole or is_padding(span, 0) or is_padding(span, span.size - 1):
+        for x in range(span.size):
+            if whole or is_padding(span, span.size - 1 - x if image.flip else x):
+                mixed[3 * x], mixed[3 * x + 1], mixed[3 * x + 2] = color.fill
 
 
 @formula
@@ -172,6 +182,7 @@ def resample_task(
             else:
                 for i in range(image.across.size):
                     _mix_pixel(mixed, 3 * i, as_reals(blended), all_taps, (count + 1) * i, count)
+            _pad_row(mixed, image, y, color)
             row = index * sizes.image_step + y * sizes.row_step
             target = view_at(out, row, sizes.channel_step, sizes.pixel_step)
             _store_row(mixed, target, image, color, sizes.packed)

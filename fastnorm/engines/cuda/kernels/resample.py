@@ -35,10 +35,10 @@ def resample_kernel(source: DType, target: DType) -> Any:
         height, width, cell = out.height, out.width, cuda.local.array(1, float64)
         for line in range(cuda.blockIdx.x, out.images * height, cuda.gridDim.x):
             image, y = _load_plan(plans, line // height), line % height
-            down = pixels.taps_of(image.down, y, image.antialias)
+            down = pixels.taps_of(image.down, y, image.filter)
             for x in range(cuda.threadIdx.x, width, THREADS):
                 place = width - 1 - x if image.flip else x
-                across = pixels.taps_of(image.across, place, image.antialias)
+                across = pixels.taps_of(image.across, place, image.filter)
                 share = 1.0 / (pixels.taps_total(down) * pixels.taps_total(across))
                 r = g = b = 0.0
                 for row in range(down.first, down.stop):
@@ -49,6 +49,8 @@ def resample_kernel(source: DType, target: DType) -> Any:
                         r += weight * load(pixel)[0]
                         g += weight * load(pixel + image.channel_step)[0]
                         b += weight * load(pixel + 2 * image.channel_step)[0]
+                if pixels.is_padding(image.down, y) or pixels.is_padding(image.across, place):
+                    r, g, b = color.fill
                 values = pixels.output_pixel((r, g, b), image, color)
                 start = out.address + line // height * out.image_step + y * out.row_step
                 for channel in range(3):

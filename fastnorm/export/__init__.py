@@ -1,0 +1,1 @@
+"""Transforms inside models: one traced program, which PyTorch and ONNX each run."""
