@@ -26,7 +26,10 @@ def containing(text, paths):
 @pytest.mark.parametrize("page", containing("```python", PAGES))
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8"))), {})
+    code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8")))
+    for optional in re.findall(r"(?m)^(?:import|from) (torch\w*|\w*onnx\w*)", code):
+        pytest.importorskip(optional)
+    exec(code, {})
 
 
 @pytest.mark.parametrize("source", containing(">>>", SOURCES))

@@ -196,6 +196,8 @@ def _setting(text: str) -> tuple[str, Any]:
 def fit(options: Namespace) -> None:
     if (planned := options.method.endswith(".toml")) and options.set:
         raise ValueError("--set is for one scaler; a plan has its options in its file")
+    if planned and options.by:
+        raise ValueError("--by is for one scaler; a plan cannot have groups")
     method = (
         read_plan(options.method)
         if planned
@@ -203,7 +205,7 @@ def fit(options: Namespace) -> None:
     )
     source = _source(options)
     with _result(options, source) as path:
-        transform = method(source, options.axis, by=options.by)
+        transform = method(source, options.axis, **{"by": options.by} if options.by else {})
         transform.save(path)
     print(transform)
     _report_columns(source, transform.schema, "Left out")

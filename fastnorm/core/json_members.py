@@ -19,7 +19,7 @@ def encoded(value: Any) -> Any:
     kind, flat = array.dtype.kind, array.ravel()
     if not array.ndim and (kind in "biuU" or (kind == "f" and np.isfinite(array))):
         return array.item()
-    data = (flat.astype(np.int64) if kind in "Mm" else flat).tolist()
+    data: list[Any] = (flat.astype(np.int64) if kind in "Mm" else flat).tolist()
     if kind == "f" and not np.isfinite(flat).all():
         data = [each if math.isfinite(each) else _SPECIAL[str(each)] for each in data]
     elif kind == "S":

@@ -90,7 +90,8 @@ class _Direction(NamedTuple):
             )
 
     def run(self, values: Tensor, x: Tensor, by: Tensor | None) -> Tensor:
-        if not torch.jit.is_tracing():  # which cannot compare sizes
+        # A trace cannot compare sizes.
+        if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             self._check(x, by)
         inputs: Any = x, by
         results: list[Any] = []
@@ -113,6 +114,7 @@ class TransformModule(torch.nn.Module):
 
     forward_values: Tensor
     inverse_values: Tensor
+    _inverse: _Direction | str
 
     def __init__(self, method: str, forward: Traced, inverse: Traced | str) -> None:
         """`inverse` may be the reason why there is none."""

@@ -72,7 +72,7 @@ def _timm(config: Config) -> _Settings:
         _refuse("crop_mode", mode)
     if mode != "border" and (height < size[0] or width < size[1]):
         _refuse("crop_pct", config["crop_pct"])
-    steps = [resize, g.CenterCrop(size, to_even=True, pad=mode == "border")]
+    steps: list[g.Step] = [resize, g.CenterCrop(size, to_even=True, pad=mode == "border")]
     return _Settings(
         steps, size, interpolation, Normalization(config["mean"], config["std"], 1), channels
     )
@@ -115,7 +115,7 @@ def _hugging_face(config: Config) -> _Settings:
             _refuse(name, value)
     own |= {name: value for name, value in config.items() if value is not None}
     interpolation = _RESAMPLING.get(own["resample"]) or _refuse("resample", own["resample"])
-    size = _size("size", own["size"], own.get("default_to_square", processor in ("ViT", "Siglip")))
+    size = _size("size", own["size"], own.get("default_to_square", processor == "ViT"))
     crop = (
         g.sides_of(_size("crop_size", own.get("crop_size"), True))
         if own["do_center_crop"]

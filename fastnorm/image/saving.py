@@ -9,7 +9,7 @@ from fastnorm.core import archive
 
 
 def members_of(step: Any, known: dict[str, type]) -> archive.Members:
-    if known.get(kind := type(step).__name__) is not type(step):
+    if (own := type(step)) is not known.get(kind := own.__name__):
         raise TypeError(f"cannot save the step {kind}, which is not one of fastnorm's")
     return archive.members_of(kind, None, **dataclasses.asdict(step))
 

@@ -31,7 +31,7 @@ SHIFTS = {"yeo-johnson": 1.0, "box-cox": 0.0}
 _LARGEST_LOG = 300.0  # of a result, so that its square is finite
 _SAMPLE = 2**13
 _MOST_PASSES = 80
-_SPACING = 1e-3  # of a pass's exponents, and the step that ends the search, in the search's units
+_SPACING = 1e-4  # of a pass's exponents, in the search's units
 
 
 class _Pass(NamedTuple):
@@ -131,7 +131,7 @@ def _search(
         newton = now - slope / curvature
         inside = (curvature < 0) & (newton >= low) & (newton <= high)
         following = np.where(done, now, np.where(inside, newton, (low + high) / 2))
-        done |= abs(following - now) <= h * np.where(inside, 0.5, 1e-6)
+        done |= abs(following - now) <= h * np.where(inside, 1, 1e-5)
         now = following
     return now
 

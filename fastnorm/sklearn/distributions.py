@@ -125,9 +125,9 @@ class PowerTransformer(Scaler, preprocessing.PowerTransformer):
 
     @internals.fitting
     def fit(self, X: Data, y: None = None) -> Self:
-        self._forget()
         with checked_input(self, X, reset=True) as checked:
             self._require_positive(checked)
+            self._forget()
             if self.method == "box-cox" and not stats(checked.data).count().all():
                 raise ValueError("Column must not be all nan.")
             fitted = fit.power(checked.data, method=self.method, standardize=bool(self.standardize))

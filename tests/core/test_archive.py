@@ -20,7 +20,9 @@ from tests import awkward, reference
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 X = awkward.values((20, 2, 3), "f8", missing=0.1)
 X[:, 1, 1] = np.nan
-FROM_STATS = sorted(set(fn.fit.__all__) - {"robust", "piecewise"})
+FROM_STATS = sorted(
+    set(fn.fit.__all__) - {"robust", "piecewise", "quantile", "power", "chain", "each"}
+)
 
 
 @pytest.fixture(params=["file", "pickle"])

@@ -9,6 +9,7 @@ import fastnorm.sklearn
 DELIBERATE = {
     "test_standard_scaler_near_constant_features": "a spread above a few ulp is scaled",
     "test_standard_scaler_numerical_stability": "constants centre exactly, with no warning",
+    "test_quantile_transform_subsampling": "every row is used",
 }
 
 for name in set(fastnorm.sklearn.__all__) & set(preprocessing.__all__):

@@ -129,11 +129,13 @@ def test_results_and_attributes_match(name, options, container):
     try:
         theirs.fit(train)
     except (TypeError, ValueError) as error:
-        with pytest.raises(type(error), match="sparse"):
+        with pytest.raises(type(error), match=r"[Ss]parse"):
             mine.fit(train)
         return
     assert_same(mine.fit_transform(train), theirs.transform(train))
     assert_same(mine.transform(test), theirs.transform(test))
+    if name == "PowerTransformer":  # whose results have bounds
+        test = theirs.transform(test)
     if name != "Normalizer":
         assert_same(mine.inverse_transform(test), theirs.inverse_transform(test))
     for attribute in (each for each in vars(theirs) if each.endswith("_")):
