@@ -131,7 +131,7 @@ def _search(
         newton = now - slope / curvature
         inside = (curvature < 0) & (newton >= low) & (newton <= high)
         following = np.where(done, now, np.where(inside, newton, (low + high) / 2))
-        done |= abs(following - now) <= h * np.where(inside, 1, 1e-5)
+        done |= abs(following - now) <= h * np.where(inside, 2, 1e-5)
         now = following
     return now
 

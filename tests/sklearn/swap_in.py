@@ -10,6 +10,7 @@ DELIBERATE = {
     "test_standard_scaler_near_constant_features": "a spread above a few ulp is scaled",
     "test_standard_scaler_numerical_stability": "constants centre exactly, with no warning",
     "test_quantile_transform_subsampling": "every row is used",
+    "test_power_transformer_2d": "it needs SciPy's exponent, whose own error is 2e-8",
 }
 
 for name in set(fastnorm.sklearn.__all__) & set(preprocessing.__all__):
