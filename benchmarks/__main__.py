@@ -5,7 +5,9 @@ import datetime
 import os
 import platform
 import sys
+import traceback
 import warnings
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -54,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("-k", metavar="TEXT", default="", help="only jobs whose name has this")
     parser.add_argument("--mib", type=float, help="size of each input, or the sweep's largest")
     parser.add_argument("--rounds", type=int, help="default: 7, or 3 in a sweep")
+    parser.add_argument("--alone", action="store_true", help="with no peers")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     instead.add_argument("--files", action="store_true", help="and peak memory; needs 40 GB")
@@ -80,14 +83,22 @@ def memory_table(gigabytes: list[float]) -> str:
 
 
 def _run_table(options: argparse.Namespace) -> list[Result]:
-    (jobs, size, clock), results = table_for(options), []
+    (jobs, size, clock), results, failures = table_for(options), [], 0
     size = int(options.mib * 2**20) if options.mib else size
     for job in (job for job in jobs if options.k.lower() in job.name.lower()):
+        job, earlier = replace(job, peers={}) if options.alone else job, len(results)
         for source in job.inputs:
-            results.append(measure(job, source, size, options.rounds or 7, clock))
-            if source is job.inputs[0]:
+            try:
+                results.append(measure(job, source, size, options.rounds or 7, clock))
+            except Exception:
+                print(f"\n{job.name} failed for {source}:\n{traceback.format_exc()}", flush=True)
+                failures += 1
+                continue
+            if len(results) == earlier + 1:
                 print("\n" + report.heading(results[-1]))
             print(report.row(results[-1]), flush=True)
+    if failures:
+        sys.exit(f"{failures} inputs failed")
     return results
 
 
@@ -111,7 +122,7 @@ def main(arguments: list[str] | None = None) -> None:
         print(answers := accuracy.table())
         return report.rewrite(ROOT / "docs/accuracy.md", "accuracy", f"{setting}\n\n{answers}")
     results = _run_sweep(options) if options.sweep else _run_table(options)
-    if options.k or options.mib or any(result.missing for result in results):
+    if options.k or options.mib or options.alone or any(result.missing for result in results):
         print("\nThe docs are rewritten only by a full run with every peer installed.")
         return
     section = next(

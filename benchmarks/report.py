@@ -33,7 +33,7 @@ def row(result: Result) -> str:
     cells = [result.label, duration(result.seconds[OURS])]
     for name in result.job.peers:
         if name in result.missing:
-            cells.append(f"needs `{result.missing[name]}`")
+            cells.append(result.missing[name])
         else:
             cells.append(f"{result.peers[name]:.1f}x" + " (wrong)" * (name in result.wrong))
     cells += [f"{result.slack:.2f}" if result.slack else "", ", ".join(_misses(result))]

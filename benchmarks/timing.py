@@ -24,7 +24,7 @@ class Result:
     label: str
     seconds: dict[str, float] = field(default_factory=dict)
     wrong: set[str] = field(default_factory=set)
-    missing: dict[str, str] = field(default_factory=dict)  # peer: the module it lacks
+    missing: dict[str, str] = field(default_factory=dict)  # peer: why it has no time
 
     @property
     def peers(self) -> dict[str, float]:
@@ -63,15 +63,27 @@ def event_clock(call: Call, repeats: int) -> float:
     return cupy.cuda.get_elapsed_time(start, end) / 1000 / repeats
 
 
+@contextlib.contextmanager
+def _excusing(result: Result, name: str) -> Iterator[None]:
+    """A peer that fails is left out, with its reason."""
+    try:
+        yield
+    except Exception as error:
+        if name == OURS:
+            raise
+        lacks = isinstance(error, ModuleNotFoundError)
+        result.missing[name] = (
+            f"needs `{error.name}`" if lacks else f"failed: {type(error).__name__}"
+        )
+
+
 def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_clock) -> Result:
     result, data = Result(job, str(source)), source.make(size)
     calls = {}
     for name, contender in job.contenders():
-        try:
+        with _excusing(result, name):
             if call := contender(data):
                 calls[name] = call
-        except ModuleNotFoundError as error:
-            result.missing[name] = str(error.name)
     if job.check:
         job.check(data, calls[OURS]())
     with _limited_to(job.threads):
@@ -95,10 +107,11 @@ def _limited_to(threads: int | None) -> Iterator[None]:
 def _race(result: Result, calls: dict[str, Call], rounds: int, clock: Clock) -> None:
     ours = calls[OURS]()
     for name in calls.keys() - {OURS}:
-        theirs = calls[name]()
-        if name != LIMIT and not result.job.agree(ours, theirs):
-            result.wrong.add(name)
-
+        with _excusing(result, name):
+            theirs = calls[name]()
+            if name != LIMIT and not result.job.agree(ours, theirs):
+                result.wrong.add(name)
+    calls = {name: call for name, call in calls.items() if name not in result.missing}
     samples = {name: [clock(call, 1)] for name, call in calls.items()}
     for turn in range(rounds):
         for name, call in calls.items():

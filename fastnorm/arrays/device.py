@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from fastnorm.core.slabs import dense_strides
 from fastnorm.core.types import DType, Ints, Slab
 
+# The interface's names for the default streams. The driver also knows the first as 0.
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+
 
 class DeviceArray(NamedTuple):
     address: int
@@ -45,6 +48,7 @@ def from_interface(owner: Any) -> DeviceArray:
     address, read_only = interface["data"]
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     stream = interface.get("stream") or 0
+    stream = 0 if stream == LEGACY_STREAM else stream
     return DeviceArray(int(address), shape, strides, dtype, None, stream, owner, not read_only)
 
 

@@ -5,12 +5,13 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
 from tests import reference
+
+pl = pytest.importorskip("polars")
 
 SHAPES = [(7, 3), (40_000, 15), (3000, 200)]  # whole; a column at a time; several at a time
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -25,6 +24,8 @@ from sklearn.utils import estimator_checks
 
 import fastnorm as fn
 import fastnorm.sklearn as ours
+
+pl = pytest.importorskip("polars")
 
 SETTINGS = [
     ("StandardScaler", {}),

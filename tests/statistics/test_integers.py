@@ -1,14 +1,15 @@
 """64-bit integers that float64 cannot tell apart."""
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
 from fastnorm.sklearn import MinMaxScaler, RobustScaler, StandardScaler
+
+dd = pytest.importorskip("dask.dataframe")
+pl = pytest.importorskip("polars")
 
 NOW = 1_800_000_000 * 10**9
 TICKS = NOW + np.arange(1000)

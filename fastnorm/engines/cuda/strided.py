@@ -82,7 +82,7 @@ def empty_like(x: DeviceArray, dtype: DType, order: str, shape: Ints | None) -> 
     fortran = len(x.shape) > 1 and abs(x.strides[0]) < abs(x.strides[-1])
     order = "F" if order == "K" and fortran else "C"
     with gpu.on_device(_device_of(x)):
-        return gpu.allocate(x.shape if shape is None else shape, dtype, order, x.stream)
+        return gpu.allocate(x.shape if shape is None else shape, dtype, order, x.stream, x.owner)
 
 
 def weights_on_device(weights: Any, x: DeviceArray, device: int) -> DeviceArray:

@@ -210,3 +210,11 @@ def test_the_grid_fills_the_card_with_wide_loads(shape, axes):
 def test_numpy_is_left_as_it_was(compiled):
     compiled(moments(device_array("f4"), 0))
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    from fastnorm.engines.cuda.runtime import driver
+
+    monkeypatch.setattr(driver.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(driver, "driver", SimpleNamespace(is_available=True))
+    assert "NVVM" in driver.unavailable()

@@ -1,5 +1,10 @@
 """What is particular to the CUDA engines: streaming, streams, uploads and real block sizes."""
 
+import gc
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -98,6 +103,22 @@ class TestStreamed:
         t = fn.fit.whiten(s, method="pca", n_components=2)
         assert_transformed(t(x, device="cuda"), t(x, dtype="f8"))
 
+    def test_nothing_is_written_after_an_error(self, monkeypatch):
+        from fastnorm.engines.cuda import streamed
+
+        def send(x, mask, slab, original=streamed._send):
+            if not slab[0].start:
+                raise MemoryError
+            time.sleep(0.1)
+            return original(x, mask, slab)
+
+        monkeypatch.setattr(streamed, "_send", send)
+        with pytest.raises(MemoryError):
+            fn.fit.standard(X)(X, out=(out := np.zeros_like(X)), device="cuda")
+        at_the_error = out.copy()
+        time.sleep(0.3)
+        assert_array_equal(out, at_the_error)
+
     def test_slabs_use_streams_of_their_own(self, calls):
         fn.stats(np.tile(X, (3, 1)), device="cuda")
         streams = {stream for _, stream in calls}
@@ -142,6 +163,30 @@ class TestInterface:
         assert {stream for _, stream in calls} == {7}
         assert result.__cuda_array_interface__["stream"] == 7
 
+    @pytest.mark.parametrize("stream", [None, 1])
+    def test_the_default_stream_is_named(self, stream):
+        result = fn.fit.standard(X)(HostMemoryAsDevice(X, stream=stream))
+        assert result.__cuda_array_interface__["stream"] == 1
+
+    def test_threads_on_their_own_default_streams_share_no_scratch(self):
+        from fastnorm.engines.cuda.runtime import memory
+
+        def address():
+            with memory.queued_workspace(0, 2, 64) as found:
+                return found
+
+        with ThreadPoolExecutor(1) as other:
+            assert address() == address() != other.submit(address).result()
+
+    def test_scratch_for_many_streams_is_bounded(self, monkeypatch):
+        from fastnorm.engines.cuda.runtime import memory
+
+        monkeypatch.setattr(memory, "QUEUED_BYTES", 4000)
+        t = fn.fit.whiten(X)
+        for stream in range(10, 16):
+            t(HostMemoryAsDevice(X, stream=stream))
+        assert 0 < sum(each.size for each in memory._per_stream.values()) <= 4000
+
     def test_an_out_on_another_stream_is_ordered_both_ways(self, calls):
         t, x = fn.fit.standard(X), HostMemoryAsDevice(X, stream=7)
         t(x)
@@ -179,6 +224,38 @@ class TestOnAGpu:
     def test_numba_arrays(self, gpu):
         x = gpu.cuda.to_device(X, stream=gpu.cuda.stream())
         assert_transformed(fn.standardize(x).copy_to_host(), reference.standardize(X))
+
+    def test_a_result_names_its_stream_and_keeps_it_alive(self, gpu):
+        t, cuda = fn.fit.standard(X), gpu.cuda
+        assert t(cuda.to_device(X)).__cuda_array_interface__["stream"] == 1
+        results = [t(cuda.to_device(X, stream=cuda.stream())) for _ in range(15)]
+        gc.collect()
+        assert_transformed(results[0].copy_to_host(), t(X))
+
+    def test_a_result_keeps_a_foreign_input_alive(self, gpu):
+        class Foreign:
+            memory = gpu.cuda.to_device(X)
+            __cuda_array_interface__ = memory.__cuda_array_interface__
+
+        result, alive = fn.fit.standard(X)(x := Foreign()), weakref.ref(x)
+        del x
+        gc.collect()
+        assert alive()
+        assert_transformed(result.copy_to_host(), reference.standardize(X))
+
+    def test_the_callers_gpu_stays_current(self, gpu, python):
+        pytest.importorskip("cupy")
+        if len(gpu.cuda.gpus) < 2:
+            pytest.skip("needs two GPUs")
+        script = """
+            import cupy
+            from fastnorm.engines.cuda.runtime import driver
+            cupy.cuda.Device(1).use()
+            with driver.on_device(0):
+                assert driver.current_device() == 0
+            print(driver.current_device())
+        """
+        assert python(script) == "1"
 
     def test_a_busy_side_stream_orders_the_work_and_the_host_runs_ahead(self):
         torch = pytest.importorskip("torch")

@@ -13,6 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
+from fastnorm.arrays.device import LEGACY_STREAM
 from fastnorm.core import numba_internals, records
 from fastnorm.core.types import DType, Ints
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Codec, Value
@@ -39,7 +40,7 @@ def _numpy_that_numba_cuda_expects() -> Iterator[None]:
 with _numpy_that_numba_cuda_expects():
     import numba_cuda  # noqa: F401  (without it, `numba.cuda` is Numba's deprecated own)
     from numba import cuda, typeof, types
-    from numba.cuda.cudadrv.driver import binding, driver
+    from numba.cuda.cudadrv.driver import Stream, binding, driver
     from numba.cuda.extending import intrinsic
 
 device_function = cuda.jit(device=True, forceinline=True)
@@ -175,12 +176,34 @@ def swap_in_warp(value: float, bit: int) -> float:
 
 def unavailable() -> str | None:
     """Why no GPU can be used, if none can."""
-    return None if cuda.is_available() else "no NVIDIA driver and GPU were found"
+    if cuda.is_available():
+        return None
+    with contextlib.suppress(cuda.CudaSupportError):
+        if driver.is_available:
+            return (
+                "the compiler library NVVM is missing; install numba-cuda[cu12] or numba-cuda[cu13]"
+            )
+    return "no NVIDIA driver and GPU were found"
 
 
-def on_device(device: int) -> Any:
-    """A context in which `device` is current. Everything below needs one."""
-    return cuda.gpus[device]
+@functools.cache
+def _context(device: int) -> Any:
+    with cuda.gpus[device]:
+        return driver.cuCtxGetCurrent()
+
+
+@contextlib.contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """Make `device` current, as everything below needs.
+
+    Numba's own way loses the caller's context when it first meets a device.
+    """
+    callers = driver.cuCtxGetCurrent()
+    try:
+        driver.cuCtxSetCurrent(_context(device))
+        yield
+    finally:
+        driver.cuCtxSetCurrent(callers)
 
 
 def current_device() -> int:
@@ -219,9 +242,16 @@ def synchronize(stream: int) -> None:
     driver.cuStreamSynchronize(binding.CUstream(stream))
 
 
-def allocate(shape: Ints, dtype: DType, order: str = "C", stream: int = 0) -> Any:
-    """A Numba device array, whose `__cuda_array_interface__` names `stream`."""
-    return cuda.device_array(shape, dtype, order=order, stream=_wrapped(current_device(), stream))
+def allocate(
+    shape: Ints, dtype: DType, order: str = "C", stream: int = 0, owner: Any = None
+) -> Any:
+    """A Numba device array whose `__cuda_array_interface__` names `stream`, which is `owner`'s."""
+    queue = getattr(owner, "stream", None)
+    if not (stream and isinstance(queue, Stream) and int(queue) == stream):
+        queue = cuda.external_stream(stream or LEGACY_STREAM)
+        # Another library may destroy the stream with its array, or reuse that array's memory.
+        queue.owner = None if cuda.cudadrv.devicearray.is_cuda_ndarray(owner) else owner
+    return cuda.device_array(shape, dtype, order=order, stream=queue)
 
 
 def allocate_pinned(size: int) -> NDArray[np.uint8]:

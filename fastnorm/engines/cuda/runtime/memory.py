@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastnorm.arrays.device import DeviceArray, from_interface
+from fastnorm.arrays.device import PER_THREAD_STREAM, DeviceArray, from_interface
 from . import gpu
 
 _KEPT_BYTES = 16 * 2**20
+QUEUED_BYTES, _QUEUES = 2**29, 64  # kept for all streams together
 _per_thread = threading.local()
-_per_stream: dict[tuple[int, int], tuple[threading.Lock, list[DeviceArray]]] = {}
+_per_stream: dict[tuple[int, Any], DeviceArray] = {}  # the least recently used come first
+_lock = threading.Lock()
 
 
 def allocate(size: int) -> DeviceArray:
@@ -34,11 +36,23 @@ def workspace(device: int, size: int) -> DeviceArray:
 @contextlib.contextmanager
 def queued_workspace(device: int, stream: int, size: int) -> Iterator[int]:
     """The address of scratch memory for queued work, which its stream keeps in order."""
-    lock, kept = _per_stream.setdefault((device, stream), (threading.Lock(), []))
-    with lock:
-        if not kept or kept[0].size < size:
-            kept[:] = [allocate(size)]  # freeing the old one waits for the work that uses it
-        yield kept[0].address
+    own = vars(_per_thread).setdefault("stream", object())
+    key = device, own if stream == PER_THREAD_STREAM else stream
+    with _lock:  # while it is in use, no other thread finds it
+        room = _per_stream.pop(key, None)
+    if room is None or room.size < size:
+        room = allocate(size)
+    try:
+        yield room.address
+    finally:
+        with _lock:  # freeing memory waits for the work that uses it
+            _per_stream[key] = room
+            for old in list(_per_stream)[:-1]:
+                if (
+                    len(_per_stream) > _QUEUES
+                    or sum(a.size for a in _per_stream.values()) > QUEUED_BYTES
+                ):
+                    del _per_stream[old]
 
 
 def upload(values: NDArray[Any], stream: int) -> DeviceArray:

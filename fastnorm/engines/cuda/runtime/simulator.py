@@ -17,6 +17,7 @@ from numba import cuda as _numba_cuda
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from fastnorm.arrays.device import LEGACY_STREAM
 from fastnorm.core import dtypes, numba_internals, records
 from fastnorm.core.types import DType, Ints
 
@@ -136,7 +137,10 @@ def swap_in_warp(value: float, bit: int) -> float:
 class _Allocation:
     def __init__(self, memory: NDArray[Any], stream: int) -> None:
         self.memory = memory
-        self.__cuda_array_interface__ = {**memory.__array_interface__, "stream": stream or None}
+        self.__cuda_array_interface__ = {
+            **memory.__array_interface__,
+            "stream": stream or LEGACY_STREAM,
+        }
 
 
 def unavailable() -> str | None:
@@ -171,7 +175,9 @@ def synchronize(stream: int) -> None:
     """Simulated work is done by the time it is queued."""
 
 
-def allocate(shape: Ints, dtype: DType, order: Any = "C", stream: int = 0) -> Any:
+def allocate(
+    shape: Ints, dtype: DType, order: Any = "C", stream: int = 0, owner: Any = None
+) -> Any:
     return _Allocation(np.empty(shape, dtype, order), stream)
 
 
