@@ -229,10 +229,8 @@ class Moving:
     ) -> None:
         """Go on through files, in order, into one file. If it fails, nothing changes."""
         with self._lock:
-            files, state = (
-                self._open(as_files(source), by, (), progress=progress),
-                copy.deepcopy(self._state),
-            )
+            files = self._open(as_files(source), by, (), progress=progress)
+            state = copy.deepcopy(self._state)
             assert isinstance(files, FileSource)
             with files.staged(destination, overwrite) as path, beside_readers():
                 files.scan(functools.partial(_step, dtype), state, path)
@@ -261,10 +259,8 @@ class Moving:
         with self._lock:
             if not (schema := self._state.schema):
                 raise ValueError("it has seen no data")
-            (count, mean, m2, freedom), rule = (
-                map(np.ravel, self._moments()),
-                self._state.scores.rule,
-            )
+            (count, mean, m2, freedom) = map(np.ravel, self._moments())
+            rule = self._state.scores.rule
         std = np.sqrt(m2 / freedom + rule.eps)
         scale = np.where(rules.is_constant(mean - std, mean + std) & (rule.eps == 0), 1, std)
         known = (count >= rule.min_count) & (freedom > 0) & np.isfinite(mean + std)
@@ -325,10 +321,8 @@ class Moving:
 
     def __setstate__(self, members: archive.Members) -> None:
         saved = archive.Saved(members)
-        window, rule = (
-            int(saved.number("window")),
-            Rule(*saved.vector("rule", len(Rule._fields)).tolist()),
-        )
+        window = int(saved.number("window"))
+        rule = Rule(*saved.vector("rule", len(Rule._fields)).tolist())
         axes = saved.integers("axis") if "axis" in saved else saved.texts("axis_names")
         saved.require(
             window >= 0 and 0 <= rule.decay <= 1 and min(rule) >= 0 and len(axes or ()) == 1,
@@ -341,10 +335,8 @@ class Moving:
         if "shape" in saved:
             state = self._state
             state.schema = schema = saved.schema()
-            count, features = (
-                schema.groups.size if schema.groups else 1,
-                math.prod(schema.sample_shape),
-            )
+            count = schema.groups.size if schema.groups else 1
+            features = math.prod(schema.sample_shape)
             states = saved.matrix("states", count * state.scores.state_rows, features)
             state.states, state.seen = (
                 states.reshape(count, -1, features).copy(),

@@ -31,10 +31,8 @@ def _as_float64(s):
 
 def estimator(name, method, rng, size):
     def use(home, s):
-        made, weights = (
-            getattr(home, name)(),
-            {"sample_weight": s.weights} if source.weighted else {},
-        )
+        made = getattr(home, name)()
+        weights = {"sample_weight": s.weights} if source.weighted else {}
         if method == "transform":
             return partial(made.fit(s.x, **weights).transform, s.x)
         return partial(made.fit_transform, s.x, **weights)

@@ -43,10 +43,8 @@ class _Stage(NamedTuple):
             return ValueError(f"in step {number} ({step.method}), {step.explain(fault, job)}")
         at = slabs.kept_items(fault.index, job.axes)
         feature = np.ravel_multi_index(at, step.schema.feature_shape) if at else 0
-        message, value = (
-            explain_fault(fault, job.x, job.out, job.axes, False, None, step.names, job.place),
-            value_at(job.x, fault.index),
-        )
+        message = explain_fault(fault, job.x, job.out, job.axes, False, None, step.names, job.place)
+        value = value_at(job.x, fault.index)
         for number, step in self.steps:  # follow the value, to find where it fails
             own = step.curve_map(job.inverse)
             if own.domain and np.isinf(own.curve(value, own.parameters[:, feature], own.constants)):
@@ -209,10 +207,8 @@ def chain(*transforms: Transform) -> Transform:
         given = _columns_needed(
             list(itertools.takewhile(lambda t: t.names or t.elementwise, steps)) or steps
         )
-    schema, fitted = (
-        given._replace(missing=missing.joined(*(t.schema.missing for t in transforms))),
-        [],
-    )
+    schema = given._replace(missing=missing.joined(*(t.schema.missing for t in transforms)))
+    fitted = []
     for number, step in enumerate(steps, 1):
         fitted.append(_fitted_to(step, given._replace(missing=()), number))
         given = fitted[-1].result_schema

@@ -81,10 +81,8 @@ class Variables(Transform, kind="variables"):
         progress: bool | None = None,
     ) -> None:
         import_optional("dask.array", "writing several variables")
-        suffix, paths = (
-            Path(destination).suffix.lower(),
-            () if is_dataset(source) else as_files(source).items,
-        )
+        suffix = Path(destination).suffix.lower()
+        paths = () if is_dataset(source) else as_files(source).items
         if suffix == ".npy":
             raise ValueError("destination must be NetCDF or Zarr, to hold several variables")
         with contextlib.ExitStack() as stack:

@@ -104,10 +104,8 @@ def of_integers(
         labels, codes = np.unique(values, return_inverse=True)
         return codes.reshape(values.shape), labels
     # Integers that lie close together are nearly their own codes already.
-    codes, seen = (
-        np.subtract(values, low, dtype=np.int64) if low else values.astype(np.int64, copy=False),
-        np.zeros(high - low + 1, bool),
-    )
+    codes = np.subtract(values, low, dtype=np.int64) if low else values.astype(np.int64, copy=False)
+    seen = np.zeros(high - low + 1, bool)
     seen[codes.ravel()[: 16 * len(seen)]] = True
     if not seen.all():
         seen[codes] = True

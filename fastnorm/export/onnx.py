@@ -107,10 +107,8 @@ def model_of(traced: Traced, method: str, dtype: Any, ndim: int | None) -> Any:
     if (ndim := (len(source.shape) or 2) if ndim is None else ndim) < len(trailing(source)):
         raise ValueError(f"ndim is {ndim}, but the fitted data had shape {source}")
     helper = (graph := _OwnGraph()).onnx.helper
-    element, describe = (
-        helper.np_dtype_to_tensor_dtype(np.dtype(dtype)),
-        helper.make_tensor_value_info,
-    )
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    describe = helper.make_tensor_value_info
     samples = ["batch", *(f"axis_{i}" for i in range(1, ndim))][: ndim - len(source.sample_shape)]
 
     def shape(ending: tuple[int | None, ...]) -> list[int | str]:

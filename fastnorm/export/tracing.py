@@ -73,10 +73,8 @@ def curve(curve_map: CurveMap, x: Symbol, schema: Schema) -> Symbol:
     group = None
     if groups := schema.groups:
         later_axes = len(schema.shape) - 1 - (schema.axes or (-1,))[0]
-        codes, last = (
-            x.program.record("input", option=1).then("pad", option=later_axes),
-            groups.size - 1,
-        )
+        codes = x.program.record("input", option=1).then("pad", option=later_axes)
+        last = groups.size - 1
         codes = where(codes > last, last if groups.pooled else -1, codes)
         x, group = where(codes < 0, NAN, x), where(codes < 0, 0, codes)
     rows: Any = _Parameters(x.program, curve_map.parameters, schema, group)

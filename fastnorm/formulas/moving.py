@@ -77,10 +77,8 @@ def followed_by(past: Past, x: Real) -> tuple[Past, Real]:
     present, share = x == x, 1.0 / (past.weight + 1.0)
     gap = where(past.weight > 0.0, (x - past.last) - past.offset, x * 0.0)
     rest, one = past.weight * share, where(present, 1.0, 0.0)
-    offset, m2 = (
-        where(present, -gap * rest, past.offset),
-        where(present, past.m2 + gap * gap * rest, past.m2),
-    )
+    offset = where(present, -gap * rest, past.offset)
+    m2 = where(present, past.m2 + gap * gap * rest, past.m2)
     last = where(present, x, past.last)
     return Past(
         past.values + one, past.weight + one, past.square_weight + one, last, offset, m2
@@ -105,10 +103,8 @@ def joined(earlier: Past, later: Past) -> Past:
     weight, both = earlier.weight + later.weight, (earlier.weight > 0.0) & (later.weight > 0.0)
     gap = where(both, (earlier.last - later.last) + (earlier.offset - later.offset), 0.0)
     share, any_later = where(both, earlier.weight / weight, 0.0), later.weight > 0.0
-    last, offset = (
-        where(any_later, later.last, earlier.last),
-        where(any_later, later.offset + gap * share, earlier.offset),
-    )
+    last = where(any_later, later.last, earlier.last)
+    offset = where(any_later, later.offset + gap * share, earlier.offset)
     m2 = earlier.m2 + later.m2 + gap * gap * share * later.weight
     return Past(
         earlier.values + later.values,

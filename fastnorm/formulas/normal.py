@@ -24,10 +24,8 @@ def _polynomial(
 ) -> Callable[[Real], Real]:
     """Its odd and even terms are summed apart, so that their products overlap."""
     series = chebyshev.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    terms, (offset, gain) = (
-        tuple(chebyshev.cheb2poly(series.coef)[::-1].tolist()),
-        map(float, series.mapparms()),
-    )
+    terms = tuple(chebyshev.cheb2poly(series.coef)[::-1].tolist())
+    (offset, gain) = map(float, series.mapparms())
     pairs = len(terms) // 2
 
     @formula

@@ -252,10 +252,8 @@ class Recipe:
             raise ValueError("a recipe takes neither missing= nor columns=")
         draws = self.color or any(step.draws() for step in self.geometry)
         rng, target, done = pytorch.generator(rng) if draws else None, None, 0
-        count, decoded = (
-            image_formats.count_pages(files.items),
-            image_formats.decoded(files.items, files.exif),
-        )
+        count = image_formats.count_pages(files.items)
+        decoded = image_formats.decoded(files.items, files.exif)
         for path, pixels, _ in with_progress(decoded, progress, len(files.items), "image"):
             place = slice(done, done := done + len(pixels))
             try:

@@ -34,11 +34,9 @@ class _Images(Source):
         return self._layout or ("chw" if first else "hwc")
 
     def pieces(self) -> Iterator[Chunk]:
-        data, key, first = (
-            self.data if self.accepts(self.data) else [self.data],
-            self.reading.choice.named,
-            None,
-        )
+        data = self.data if self.accepts(self.data) else [self.data]
+        key = self.reading.choice.named
+        first = None
         total = len(data) if hasattr(data, "__getitem__") and hasattr(data, "__len__") else None
         for item in with_progress(items.items_of(data), self.reading.progress, total, "image"):
             image, _, keyed = items.input_of(item, data, key)

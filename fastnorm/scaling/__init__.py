@@ -111,10 +111,8 @@ class Scaling(Transform, kind="transform"):
         array([10., 20., 30.])
         """
         chosen = selected(self.schema, features)
-        schema, parameters = (
-            self.schema.only(chosen),
-            self._rows[:, self.schema.in_every_group(chosen)],
-        )
+        schema = self.schema.only(chosen)
+        parameters = self._rows[:, self.schema.in_every_group(chosen)]
         return Scaling(self.method, schema, self._family, parameters, self._constants)
 
     def strict(self) -> "Scaling":

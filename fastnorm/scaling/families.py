@@ -87,10 +87,8 @@ class Power(Family):
         sides, mirrored = power_sides(typical, self.shift), typical < 0
         sides[:, 2] = nonzero(np.array([exponent, exponent - 2]))
         # The side without the typical value has no such divisor, and is joined on at 0.
-        main, at_zero = (
-            np.where(mirrored, sides[1, 2], sides[0, 2]),
-            0 - np.sign(typical) * np.log1p(abs(typical)),
-        )
+        main = np.where(mirrored, sides[1, 2], sides[0, 2])
+        at_zero = 0 - np.sign(typical) * np.log1p(abs(typical))
         at_zero *= self.shift
         gain, offset = np.minimum(np.exp(main * at_zero), 1e300), np.expm1(main * at_zero) / main
         for side, is_main in zip(sides, (~mirrored, mirrored), strict=True):

@@ -68,10 +68,8 @@ def _pass_over(
     grouped = engines.choose_grouped(x, chunk.keys, groups) if chunk.keys and groups else None
     for slab in grouped.slabs(x, axes) if grouped else scratch.sample_slabs(x, axes):
         part, mask = part_of(x, slab), None if chunk.mask is None else chunk.mask[slab]
-        engine, distances = (
-            grouped.of_slab(slab) if grouped else engines.choose(part),
-            scratch.like(part),
-        )
+        engine = grouped.of_slab(slab) if grouped else engines.choose(part)
+        distances = scratch.like(part)
         engine.mapper(logs, part, mask, distances, axes)(part, mask, distances)
         found, bent = [], scratch.like(part) if bends else distances
         for bend in bends:
@@ -166,10 +164,8 @@ def fit_power(source: Source, train: Training, method: str, standardize: bool) -
     logs = _logs(typical, train, shift)
     low, high = _limits(logs, spread.low, spread.high, _LARGEST_LOG)
     if not standardize:  # the results themselves must then fit their type
-        origin, room = (
-            sign * np.log(abs(typical) + shift),
-            np.log(np.finfo(f"f{first.itemsize}").max),
-        )
+        origin = sign * np.log(abs(typical) + shift)
+        room = np.log(np.finfo(f"f{first.itemsize}").max)
         own = _limits(logs, spread.low + origin, spread.high + origin, min(room - 8, _LARGEST_LOG))
         low, high = np.maximum(low, own[0]), np.minimum(high, own[1])
     varies = ~rules.is_constant(m.low, m.high) & np.isfinite(high - low) & (low < high)

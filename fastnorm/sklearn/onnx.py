@@ -52,10 +52,8 @@ class Convertible:
         from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 
         def calculate(operator: Any) -> None:
-            rows, width = (
-                operator.inputs[0].get_first_dimension(),
-                self._traced_for(operator).result.features,
-            )
+            rows = operator.inputs[0].get_first_dimension()
+            width = self._traced_for(operator).result.features
             kind = DoubleTensorType if _is_double(operator) else FloatTensorType
             operator.outputs[0].type = kind([rows, width])
 
@@ -65,10 +63,8 @@ class Convertible:
         def convert(scope: Any, operator: Any, container: Any) -> None:
             graph = _Container(scope, container)
             columns = [graph.node("Cast", each.full_name, to=DOUBLE) for each in operator.inputs]
-            x, element = (
-                graph.node("Concat", *columns, axis=1),
-                DOUBLE if _is_double(operator) else FLOAT,
-            )
+            x = graph.node("Concat", *columns, axis=1)
+            element = DOUBLE if _is_double(operator) else FLOAT
             graph.add(
                 self._traced_for(operator).program, [x], operator.outputs[0].full_name, element
             )

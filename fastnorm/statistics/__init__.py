@@ -186,10 +186,8 @@ class Stats:
 
     def to_xarray(self) -> Any:
         """An xarray Dataset of count, mean, std, min and max, with the features' coordinates."""
-        xarray, (dims, coords) = (
-            import_optional("xarray", "to_xarray"),
-            _axes_of(self.summary().schema),
-        )
+        xarray = import_optional("xarray", "to_xarray")
+        (dims, coords) = _axes_of(self.summary().schema)
         return xarray.Dataset({name: (dims, v) for name, v in self._columns().items()}, coords)
 
     def _columns(self) -> dict[str, Any]:
@@ -251,10 +249,8 @@ def _axes_of(schema: Schema) -> tuple[list[str], dict[str, Any]]:
     if schema.names:
         dims, coords = ["feature"], {"feature": list(schema.names)}
     if groups := schema.groups:
-        name, labels = (
-            groups.by[0].rpartition(".")[2] if groups.by and not groups.by[1:] else "group",
-            groups.labels,
-        )
+        name = groups.by[0].rpartition(".")[2] if groups.by and not groups.by[1:] else "group"
+        labels = groups.labels
         dims.insert(0, name)
         coords[name] = np.fromiter(labels.tolist(), object) if labels.dtype.names else labels
     return dims, coords

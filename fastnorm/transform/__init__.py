@@ -265,10 +265,8 @@ class Transform(abc.ABC):
 
     def explain(self, fault: FaultError, job: Job) -> ValueError:
         wider = "; ask for a wider dtype" * (job.out.dtype != dtypes.FLOAT64)
-        index, name = (
-            (fault.within(job.place) if job.place else fault).index,
-            dtypes.dtype_name(job.out.dtype),
-        )
+        index = (fault.within(job.place) if job.place else fault).index
+        name = dtypes.dtype_name(job.out.dtype)
         return ValueError(f"the result at index {index} is too large for {name}{wider}")
 
     @abc.abstractmethod

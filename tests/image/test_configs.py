@@ -89,11 +89,11 @@ def test_a_disputed_name_is_refused_with_the_choices(name):
     "mode", ["1", "L", "LA", "P", "PA", "RGBA", "RGBa", "RGBX", "CMYK", "YCbCr", "HSV"]
 )
 def test_pillow_modes(mode, photos):
-    recipe, photo = (
-        image.from_config(TIMM),
+    recipe = image.from_config(TIMM)
+    photo = (
         photos[4].convert("RGBA").convert(mode)
         if mode in ("RGBa", "PA")
-        else photos[4].convert(mode),
+        else photos[4].convert(mode)
     )
     np.testing.assert_array_equal(
         recipe(photo), recipe((photo.convert("RGBA") if mode == "RGBa" else photo).convert("RGB"))
@@ -163,10 +163,8 @@ def test_real_models_see_the_same(name, photos):
         pytest.importorskip, ["torch", "timm", "transformers", "huggingface_hub"]
     )
     if name.startswith("timm"):
-        path, model = (
-            hub.hf_hub_download(name, "config.json"),
-            timm.create_model(f"hf_hub:{name}", pretrained=True),
-        )
+        path = hub.hf_hub_download(name, "config.json")
+        model = timm.create_model(f"hf_hub:{name}", pretrained=True)
         theirs = torch.stack(
             list(
                 map(
@@ -181,10 +179,8 @@ def test_real_models_see_the_same(name, photos):
             if "dino" in name
             else transformers.AutoModelForImageClassification
         )
-        model, processor = (
-            kind.from_pretrained(name),
-            transformers.AutoImageProcessor.from_pretrained(name),
-        )
+        model = kind.from_pretrained(name)
+        processor = transformers.AutoImageProcessor.from_pretrained(name)
         theirs = processor(photos, return_tensors="pt").pixel_values
     recipe = image.from_config(path)
     with torch.no_grad():

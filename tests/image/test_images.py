@@ -194,10 +194,8 @@ def test_tiny_and_thin_images(name, train, shape):
 
 @pytest.mark.parametrize("layout", ["C", "sliced", "reversed"])
 def test_recipe_out(layout):
-    recipe, out = (
-        image.preset("vgg", size=20),
-        awkward.LAYOUTS[layout](np.zeros((2, 20, 20, 3), "f4")),
-    )
+    recipe = image.preset("vgg", size=20)
+    out = awkward.LAYOUTS[layout](np.zeros((2, 20, 20, 3), "f4"))
     assert recipe(BATCH, out=out) is out
     assert_array_equal(out, recipe(BATCH))
     assert recipe(BATCH[:0]).shape == (0, 20, 20, 3)

@@ -99,10 +99,8 @@ class GroupedEngine(Engine):
     def slab_moments(
         self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure
     ) -> Floats:
-        codes, matrices = (
-            self.codes(x, axes),
-            [matrix_of(each, axes) for each in (x, mask, weights)],
-        )
+        codes = self.codes(x, axes)
+        matrices = [matrix_of(each, axes) for each in (x, mask, weights)]
         cells = self._groups * matrices[0].shape[1]
         shares = min(len(codes) // (16 * self._groups), _PARTIAL_CELLS // cells)
         sizes, tasks = _sizes(self._groups, shares, *matrices)
@@ -143,10 +141,8 @@ class GroupedEngine(Engine):
     ) -> None:
         matrices = [matrix_of(each, axes) for each in (x, mask, out)]
         sizes, tasks = _sizes(self._groups, TASKS, *matrices)
-        kinds, call = (
-            tuple(type_of(each, NO_MASK) for each in matrices),
-            CurveCall(curve_map.curve, fields_type(0)),
-        )
+        kinds = tuple(type_of(each, NO_MASK) for each in matrices)
+        call = CurveCall(curve_map.curve, fields_type(0))
         kernel = compiled(kernels.map_task, kernels.Sizes, kinds, INTEGERS, fields_type(0), call)
         tables = np.ascontiguousarray(curve_map.parameters), np.array(curve_map.constants, float)
         report = launcher(kernel, tasks, 4 * x.nbytes)(

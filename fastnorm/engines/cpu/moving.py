@@ -89,11 +89,9 @@ class Scores(NamedTuple):
         self, x: Array, out: Array, count: int, length: int, silent: int, states: Floats | None
     ) -> Floats:
         """Segments of `length` rows, each with `silent` before it. Gives the states after them."""
-        features, rows, seen = (
-            x.shape[1],
-            length + max(silent, 0) * bool(self.window),
-            int(states is not None),
-        )
+        features = x.shape[1]
+        rows = length + max(silent, 0) * bool(self.window)
+        seen = int(states is not None)
         if not _lanes_are_segments(x):
             states = self.states(count, features) if states is None else states
             self.run(

@@ -80,10 +80,8 @@ def sorted_ranks(columns: Array, mask: Array | None, rank: Array) -> Floats:
     """
     samples, features = columns.shape
     dtype = np.promote_types(result_dtype(columns.dtype), np.float32)
-    width, found = (
-        max(min(_SORTED_BYTES // (samples * dtype.itemsize), -(-features // 2)), 1),
-        np.empty(rank.shape),
-    )
+    width = max(min(_SORTED_BYTES // (samples * dtype.itemsize), -(-features // 2)), 1)
+    found = np.empty(rank.shape)
     width = min(width, max(16, 2**18 // samples))
 
     def sort(first: int) -> None:

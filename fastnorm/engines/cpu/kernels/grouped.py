@@ -112,15 +112,11 @@ def moments_task(
     Each block of samples is put in order by group, so that a group's are summed in registers.
     """
     share, start, stop, first, last = _region(task, sizes)
-    inputs, groups, cells = (
-        Inputs(*_placed(operands, sizes), measure),
-        sizes.groups,
-        sizes.groups * sizes.features,
-    )
-    total, staged = (
-        view_at(partials, 8 * share * FIELDS * cells, 8 * cells, 8),
-        stack_matrix(FIELDS, LANES),
-    )
+    inputs = Inputs(*_placed(operands, sizes), measure)
+    groups = sizes.groups
+    cells = sizes.groups * sizes.features
+    total = view_at(partials, 8 * share * FIELDS * cells, 8 * cells, 8)
+    staged = stack_matrix(FIELDS, LANES)
     ends = task * (groups + 2 + sizes.block + _AHEAD)
     rows, nothing = ends + groups + 2, no_moments(every_lane(0.0))
     for block in range(start, stop, sizes.block):

@@ -83,11 +83,9 @@ def in_window(
     zero, place, seen = every_lane(0.0), own.seen % window, own.seen
     start, start_shift, end_shift = no_sums(zero), zero, zero
     if seen:
-        start, start_shift, end_shift = (
-            _sums(state, 0, count),
-            load(state, 3, 0, count),
-            load(state, 4, 0, count),
-        )
+        start = _sums(state, 0, count)
+        start_shift = load(state, 3, 0, count)
+        end_shift = load(state, 4, 0, count)
     for i in range(own.length):
         prefetch(x, _row(order, own.start + min(i + _AHEAD, own.length - 1)), 0)
         row, at = _row(order, own.start + i), BLOCK_ROWS + PLACE_ROWS * place

@@ -60,11 +60,9 @@ def _descend(batch: Batch, size: int, tree: radix.Tree) -> None:
 def _visit(task: int, g: Geometry, operands: Any, tree: radix.Tree, take: Any, to: Any) -> None:
     """Call `take(to, batch, size, tree)` until each value of a region has reached its leaf."""
     region, staged = region_of(task, g), stack_matrix(1, _STAGED)
-    digits, nodes, slots = (
-        pointers.stack_integers(_BATCH),
-        pointers.stack_integers(_BATCH),
-        pointers.stack_integers(_BATCH),
-    )
+    digits = pointers.stack_integers(_BATCH)
+    nodes = pointers.stack_integers(_BATCH)
+    slots = pointers.stack_integers(_BATCH)
     batch = Batch(pointers.as_reals(staged), pointers.stack_integers(_ROOTS), digits, nodes, slots)
     if g.across:
         _copy_roots(batch, tree, g, region.feature, region.width, _BATCH)

@@ -42,10 +42,8 @@ def count(to: DeviceHistograms, x: float, leaf: int, slot: int, size: radix.Tree
     mine = to.address + 8 * (cuda.blockIdx.x % to.copies) * radix.histogram_length(size)
     _atomic_increment(mine + 8 * slot)
     if size.depth >= radix.EXTREMES_DEPTH:
-        extremes, key = (
-            mine + 8 * (size.leaves * radix.slots_per_node(size.bits) + 2 * leaf),
-            radix.key_of(x),
-        )
+        extremes = mine + 8 * (size.leaves * radix.slots_per_node(size.bits) + 2 * leaf)
+        key = radix.key_of(x)
         seen = _integers(extremes, 2, 8)
         if key < seen[0]:
             _atomic_min(extremes, key)

@@ -62,10 +62,8 @@ class StoredArray:
         if not (self._packing and short and values.size > _TABLE_VALUES):
             return self._decoded(values)
         # Looking each one up takes one pass, where decoding takes five.
-        codes, result = (
-            values.reshape(-1).view(f"u{values.itemsize}"),
-            np.empty(values.size, self.dtype),
-        )
+        codes = values.reshape(-1).view(f"u{values.itemsize}")
+        result = np.empty(values.size, self.dtype)
         table = self._table(values.dtype)
         for part in (slice(i, i + _TABLE_VALUES) for i in range(0, len(codes), _TABLE_VALUES)):
             table.take(codes[part], out=result[part], mode="clip")
@@ -87,10 +85,8 @@ class StoredArray:
         if not math.prod(shape):
             return [], 1
         sample = math.prod(kept_items(shape, reduced)) * max(self.dtype.itemsize, itemsize)
-        units, size = (
-            [min((self.chunks or (1,) * len(shape))[i], shape[i]) for i in reduced],
-            SLAB_BYTES,
-        )
+        units = [min((self.chunks or (1,) * len(shape))[i], shape[i]) for i in reduced]
+        size = SLAB_BYTES
         if sample * math.prod(units) > _LARGEST_SLAB * SLAB_BYTES:
             units, size = [1] * len(reduced), _LARGEST_SLAB * SLAB_BYTES // 2
         counts = tuple(ceil_div(shape[i], unit) for i, unit in zip(reduced, units, strict=True))
