@@ -11,8 +11,9 @@ from fastnorm.core.groups import Groups, Keys, codes_in
 from fastnorm.core.types import Array, Device
 from fastnorm.engines import cpu
 from fastnorm.engines.cpu.columns import ColumnsEngine
-from fastnorm.engines.cpu.grouped import GroupedEngine, require_host
+from fastnorm.engines.cpu.grouped import GroupedEngine
 from fastnorm.engines.cpu.sparse import SparseEngine
+from fastnorm.engines.groups import WithGroups
 from fastnorm.engines.protocol import DenseEngine, Engine, StridedEngine
 
 _COLUMNS, _SPARSE = ColumnsEngine(), SparseEngine()
@@ -49,11 +50,17 @@ def choose(x: Array, device: Device = None) -> Engine:
     return _SPARSE
 
 
-def choose_grouped(x: Array, keys: Keys, groups: Groups, device: Device = None) -> GroupedEngine:
+def choose_grouped(x: Array, keys: Keys, groups: Groups, device: Device = None) -> WithGroups:
     """Its features are those of `groups`, among which the labels in `keys` are looked up."""
-    require_host(x, "by")
+    if isinstance(x, DeviceArray):
+        choose_dense(x, device)
+        from fastnorm.engines.cuda import grouped
+
+        return grouped.GroupedEngine(codes_in(groups, keys), groups.size)
+    if isinstance(x, SparseMatrix):
+        raise TypeError("by needs dense data")
     if device not in (None, "cpu"):
-        raise ValueError(f"device is {device!r}, but groups are processed on the CPU only")
+        raise ValueError(f"device is {device!r}, but with by the data must be on the GPU already")
     return GroupedEngine(codes_in(groups, keys), groups.size)
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastnorm.arrays.columns import ColumnMatrix
-from fastnorm.core import arguments, records, slabs
-from fastnorm.core.groups import Codes
+from fastnorm.core import records, slabs
 from fastnorm.core.layout import ceil_div
 from fastnorm.core.types import Array, Floats, Ints, Slab
 from fastnorm.engines import faults
 from fastnorm.engines.faults import FaultError
+from fastnorm.engines.groups import WithGroups
 from fastnorm.engines.jobs import CurveMap
-from fastnorm.engines.protocol import Engine, Mapper
+from fastnorm.engines.protocol import Mapper
 from fastnorm.formulas.moments import FIELDS, Measure, identity
 from .kernels import grouped as kernels
 from .kernels.map import CurveCall
@@ -69,24 +69,8 @@ def _sizes(groups: int, shares: int, *matrices: Any) -> tuple[kernels.Sizes, int
     return sizes, ceil_div(samples, share) * ceil_div(features, kernels.STRIP)
 
 
-class GroupedEngine(Engine):
-    def __init__(self, codes: Codes, groups: int) -> None:
-        self._codes, self._groups = codes, groups
-
-    def of_slab(self, slab: Slab) -> "GroupedEngine":
-        cuts = (
-            cut if size > 1 else slice(None)
-            for size, cut in zip(self._codes.shape, slab, strict=False)
-        )
-        return GroupedEngine(self._codes[(*cuts, ...)], self._groups)
-
-    def codes(self, x: Array, axes: Ints) -> Codes:
-        """One for each row of `matrix_of(x)`."""
-        shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-        return np.ascontiguousarray(np.broadcast_to(self._codes, shape), np.int64).ravel()
-
+class GroupedEngine(WithGroups):
     def slabs(self, x: Array, axes: Ints) -> Iterator[Slab]:
-        require_host(x, "by")
         features = slabs.matrix_shape(x.shape, axes)[1]
         plain = isinstance(x, np.ndarray) and x.ndim <= 2 and len(axes) == 1
         most = (
@@ -124,11 +108,7 @@ class GroupedEngine(Engine):
     def moments(
         self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
     ) -> Floats:
-        features = slabs.matrix_shape(x.shape, axes)[1]
-        arguments.require_memory(
-            3 * 8 * FIELDS * self._groups * features,
-            f"{self._groups:,} groups of {features:,} features",
-        )
+        self._require_memory(x, axes)
 
         def of_slab(slab: Slab) -> Floats:
             own_mask, own_weights = (a if a is None else a[slab] for a in (mask, weights))

@@ -121,7 +121,7 @@ def moments(
     return layout.to_c_order(total)
 
 
-def _checked(run: Callable[[int], None], device: int, stream: int, out: DeviceArray) -> bool:
+def run_checked(run: Callable[[int], None], device: int, stream: int, out: DeviceArray) -> bool:
     """Give `run` the address of a cell for its kernels to report to, and wait for their report."""
     cell, report = memory.workspace(device, 8), np.array([NO_FAULT], np.int64)
     gpu.copy_to_device(cell.address, report, stream)
@@ -156,7 +156,7 @@ def apply_map(
                 enqueue(kernel, launch, device, x, out.address, fitted, curve_map.constants, faults)
 
         if checked:
-            _checked(run, device, x.stream, out)
+            run_checked(run, device, x.stream, out)
         else:
             run(0)
 
@@ -179,6 +179,6 @@ def fit_and_map(job: FitAndMap, x: DeviceArray, mask: None, out: DeviceArray, ax
         # In place, find any feature that cannot be fitted before overwriting the others.
         for target in (0, out.address) if out.address == x.address else (out.address,):
             arguments = kernel, launch, device, x, target, job.constants, job.limits
-            if not _checked(functools.partial(enqueue, *arguments), device, x.stream, out):
+            if not run_checked(functools.partial(enqueue, *arguments), device, x.stream, out):
                 return False
     return True

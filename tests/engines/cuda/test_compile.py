@@ -167,6 +167,13 @@ def test_the_quantile_kernels(compiled, dtype):
     assert compiled(lambda: selection.collect(x, None, (1,), tree, buckets))
 
 
+def test_the_kernels_for_groups(compiled):
+    x, labels = np.ones((64, 8), "f4"), np.arange(64) % 3
+    t = fn.fit.standard(x, by=labels)
+    assert len(compiled(lambda: fn.stats(HostMemoryAsDevice(x), by=labels))) == 2
+    assert compiled(lambda: t(HostMemoryAsDevice(x), by=labels))
+
+
 def test_the_matrix_product(compiled):
     t = fn.fit.whiten(np.eye(64))
     assert len(compiled(lambda: t(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))) == 3

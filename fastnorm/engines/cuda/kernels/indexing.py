@@ -42,7 +42,7 @@ def assignment_of(task: int, grid: Grid) -> Assignment:
 
 
 @formula
-def _offsets(axes: tuple[Ints, ...], index: int) -> tuple[int, int]:
+def offsets(axes: tuple[Ints, ...], index: int) -> tuple[int, int]:
     x = other = 0
     for size, x_stride, other_stride in axes:
         x += index % size * x_stride
@@ -55,7 +55,7 @@ def _offsets(axes: tuple[Ints, ...], index: int) -> tuple[int, int]:
 def run_at(row: int, own: Assignment, grid: Grid, x: int, other: int) -> Run:
     height = grid.reduced[0][0]
     end = min(own.stop, row + height - row % height)
-    across, down = _offsets(grid.kept, own.column), _offsets(grid.reduced, row + own.turn)
+    across, down = offsets(grid.kept, own.column), offsets(grid.reduced, row + own.turn)
     rows = (end - row - own.turn + grid.row_threads - 1) // grid.row_threads
     return Run(x + across[0] + down[0], other + across[1] + down[1], rows, end)
 

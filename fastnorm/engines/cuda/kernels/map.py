@@ -22,7 +22,7 @@ from . import indexing, moments
 
 _atomic_min, _reals = gpu.atomic_min, gpu.viewer(FLOAT64)
 MAX_IN_REGISTERS = 4  # parameters of a feature; more are read from memory as they are needed
-_ANY_LENGTH = 2**30  # of those, so that one kernel serves them all
+ANY_LENGTH = 2**30  # of those, so that one kernel serves them all
 
 
 def _map_loop(
@@ -70,7 +70,7 @@ def _parameter_reader(owned: int, rows: int) -> Any:
 
     @gpu.device_function
     def view_rows(at: tuple[int, int]) -> Any:
-        return (_reals(at[0], _ANY_LENGTH, 8 * at[1]),)
+        return (_reals(at[0], ANY_LENGTH, 8 * at[1]),)
 
     copy_rows = indexing.tuple_maker(min(rows, MAX_IN_REGISTERS), read_row)
     in_registers = gpu.device_function(lambda at: (copy_rows(at),))

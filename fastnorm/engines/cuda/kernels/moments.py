@@ -143,9 +143,17 @@ def summarizer(
 
 
 @gpu.device_function
-def _write_moments(address: int, first: int, features: int, m: Any) -> None:
+def write_moments(address: int, first: int, features: int, m: Any) -> None:
     for field in range(FIELDS):
         indexing.write_real(address, first + field * features, m[field])
+
+
+@gpu.device_function
+def read_moments(address: int, first: int, features: int) -> Moments:
+    cells = cuda.local.array((1, FIELDS), float64)
+    for field in range(FIELDS):
+        cells[0, field] = indexing.read_real(address, first + field * features)
+    return Moments(*get(cells, 0))
 
 
 @functools.cache
@@ -164,7 +172,7 @@ def moments_kernel(
                 for k in range(owned):
                     feature, copy = indexing.feature_of(own.column * owned + k, grid)
                     first = (own.share * grid.joined + copy) * FIELDS * grid.features + feature
-                    _write_moments(partials, first, grid.features, get(state, k))
+                    write_moments(partials, first, grid.features, get(state, k))
 
     return gpu.Kernel(reduce)
 
@@ -173,18 +181,14 @@ def moments_kernel(
 def merge_kernel() -> Any:
     def merge_parts(partials: int, parts: int, features: int, part_threads: int) -> None:
         """Merge tables of shape (FIELDS, features) into the first."""
-        partial = cuda.local.array((1, FIELDS), float64)
         span = THREADS // part_threads
         for start in range(cuda.blockIdx.x * span, features, cuda.gridDim.x * span):
             feature, turn = start + cuda.threadIdx.x % span, cuda.threadIdx.x // span
             m = no_moments(0.0)
             for p in range(turn, parts if feature < features else 0, part_threads):
-                for field in range(FIELDS):
-                    at = (p * FIELDS + field) * features + feature
-                    partial[0, field] = indexing.read_real(partials, at)
-                m = merge(m, Moments(*get(partial, 0)))
+                m = merge(m, read_moments(partials, p * FIELDS * features + feature, features))
             m = _merge_threads(m, span, part_threads)
             if turn == 0 and feature < features:
-                _write_moments(partials, feature, features, m)
+                write_moments(partials, feature, features, m)
 
     return gpu.Kernel(merge_parts)
