@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from fastnorm import engines
+from fastnorm.arrays.device import DeviceArray
 from fastnorm.arrays.frames.choice import choice_of
+from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import archive, arguments
 from fastnorm.core import groups as grouping
 from fastnorm.core.schema import Schema, as_axes
+from fastnorm.core.slabs import matrix_shape
 from fastnorm.core.types import AxisLike, ColumnNames, Data, File, Floats, FloatType, PathLike
-from fastnorm.engines.cpu.grouped import GroupedEngine, matrix_of, require_host, write_back
-from fastnorm.engines.cpu.kernels.moving import BLOCK_ROWS, PLACE_ROWS
-from fastnorm.engines.cpu.moving import Scores
+from fastnorm.engines.cpu.grouped import GroupedEngine, matrix_of, write_back
+from fastnorm.engines.cpu.moving import MovingEngine
 from fastnorm.engines.cpu.runtime.threads import beside_readers
+from fastnorm.engines.moving import BLOCK_ROWS, PLACE_ROWS, Scores
 from fastnorm.formulas import rules
 from fastnorm.formulas.moments import Moments
 from fastnorm.formulas.moving import Past, Rule, freedom_of
@@ -63,30 +66,33 @@ class _State:
 
     def write(self, chunk: Chunk, x: Any, out: Any) -> None:
         scores, keys = self.scores, chunk.keys
-        if not self.lasting and scores.window >= len(x):  # it then holds all earlier values
+        rows, features = matrix_shape(chunk.x.shape, chunk.axes)
+        if not self.lasting and scores.window >= rows:  # it then holds all earlier values
             self.scores = scores = scores._replace(window=0)
             self.states = np.zeros((0, scores.state_rows, 0))
+        engine = engines.choose_moving(x, scores, chunk.axes)
         if not keys:
-            self._slots_for(None, x.shape[1])
-            scores.of_one_series(x, out, self.states, int(self.seen[0]))
-            self.seen += len(x)
+            self._slots_for(None, features)
+            engine.of_one_series(x, out, self.states, int(self.seen[0]))
+            self.seen += rows
             self.schema = self.schema or chunk.schema._replace(automatic=False)
             return
         codes = GroupedEngine(keys.codes, keys.groups.size).codes(chunk.x, chunk.axes)
         order, starts = grouping.in_order(codes, keys.groups.size)
         if len(order) and self.lasting:
-            slots, groups = self._slots_for(keys.groups, x.shape[1])
-            scores.of_many_series(x, out, order, starts, (self.states, slots, self.seen[slots]))
+            slots, groups = self._slots_for(keys.groups, features)
+            engine.of_many_series(x, out, order, starts, (self.states, slots, self.seen[slots]))
             self.seen[slots] += np.diff(starts)
             self.schema = (self.schema or chunk.schema)._replace(automatic=False, groups=groups)
         elif len(order):
-            scores.of_many_series(x, out, order, starts, None)
+            engine.of_many_series(x, out, order, starts, None)
         if len(order) < len(codes):
-            out[codes < 0] = np.nan
+            engine.blank(out, np.flatnonzero(codes < 0))
 
 
 def _step(dtype: Any, state: _State, chunk: Chunk, out: Data) -> Data:
-    require_host(chunk.x, "a moving z-score")
+    if isinstance(chunk.x, SparseMatrix):
+        raise TypeError("a moving z-score needs dense data")
     if len(chunk.axes) > 1:
         raise ValueError(
             f"a moving z-score runs along one axis, and x of shape {chunk.x.shape} has "
@@ -94,9 +100,11 @@ def _step(dtype: Any, state: _State, chunk: Chunk, out: Data) -> Data:
         )
     if state.schema and bool(state.schema.groups) != bool(chunk.keys):
         raise ValueError("by must be given for all of a stream, or for none of it")
-    result, target = chunk.output(out, dtype, engines.cpu)
+    result, target = chunk.output(out, dtype, engines.choose_strided(chunk.x))
     x = chunk.gathered().x
-    if x.size:
+    if x.size and isinstance(x, DeviceArray):
+        state.write(chunk, x, target)
+    elif x.size:
         x = x if chunk.mask is None else np.where(chunk.mask, np.nan, x)
         matrix = matrix_of(target, chunk.axes)
         state.write(chunk, matrix_of(x, chunk.axes), matrix)
@@ -214,7 +222,7 @@ class Moving:
         matrices = matrix_of(x, axes), matrix_of(result, axes)
         if all(map(np.may_share_memory, matrices, (x, result))):
             series = np.array([[0, len(matrices[0]), 0, 0, 0]], np.int64)
-            run = self._state.scores.prepare(*matrices, series, None, 1)
+            run = MovingEngine(*self._state.scores).prepare(*matrices, series, None, 1)
             self._shortcuts[x.shape, x.strides, x.dtype] = run, series, len(matrices[0])
 
     def apply(

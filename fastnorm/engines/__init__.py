@@ -8,12 +8,14 @@ from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.device import DeviceArray
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core.groups import Groups, Keys, codes_in
-from fastnorm.core.types import Array, Device
+from fastnorm.core.types import Array, Device, Ints
 from fastnorm.engines import cpu
 from fastnorm.engines.cpu.columns import ColumnsEngine
 from fastnorm.engines.cpu.grouped import GroupedEngine
+from fastnorm.engines.cpu.moving import MovingEngine as CpuMovingEngine
 from fastnorm.engines.cpu.sparse import SparseEngine
 from fastnorm.engines.groups import WithGroups
+from fastnorm.engines.moving import MovingEngine, Scores
 from fastnorm.engines.protocol import DenseEngine, Engine, StridedEngine
 
 _COLUMNS, _SPARSE = ColumnsEngine(), SparseEngine()
@@ -62,6 +64,15 @@ def choose_grouped(x: Array, keys: Keys, groups: Groups, device: Device = None) 
     if device not in (None, "cpu"):
         raise ValueError(f"device is {device!r}, but with by the data must be on the GPU already")
     return GroupedEngine(codes_in(groups, keys), groups.size)
+
+
+def choose_moving(x: Array, scores: Scores, axes: Ints) -> MovingEngine:
+    """For a (samples, features) matrix on the host, or any array on a GPU."""
+    if not isinstance(x, DeviceArray):
+        return CpuMovingEngine(*scores)
+    from fastnorm.engines.cuda import moving
+
+    return moving.MovingEngine(scores, axes)
 
 
 def choose_dense(x: Array, device: Device = None) -> DenseEngine:

@@ -34,7 +34,7 @@ def test_a_flag_is_true_or_false(function, flag, value, tmp_path):
         "source": picture if is_recipe else data,
         "destination": tmp_path / "y.npy",
         **{"data": data, "images": picture if function is image.stats else X},
-        **{"mean": 0, "size": 2, "side": 2, "name": "vgg"},
+        **{"mean": 0, "size": 2, "side": 2, "name": "vgg", "config": {}},
     }
     parameters = inspect.signature(function).parameters.values()
     with pytest.raises(TypeError, match=f"{flag} must be True or False"):

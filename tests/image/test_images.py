@@ -226,7 +226,7 @@ def test_default_sizes():
             "too large",
         ),
         (lambda: image.stats([BATCH, BATCH / 255]), "same number of channels and range"),
-        (lambda: image.preset("resnet50"), "did you mean 'resnet_v._50'"),
+        (lambda: image.preset("resnet_50"), "did you mean 'resnet_v._50'"),
         (lambda: image.preset("vgg", size=0), "size must be a positive integer"),
         (lambda: image.preset("caffe", size=224), "does not resize"),
         (lambda: image.preset("vgg")(chw(BATCH)), "channels last"),

@@ -4,22 +4,22 @@ Where there are few features, the segments fill the lanes as well as the threads
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 from numpy.lib.stride_tricks import as_strided
 
-from fastnorm.core import arguments, records
+from fastnorm.core import records
 from fastnorm.core.layout import ceil_div
 from fastnorm.core.types import Array, Floats
-from fastnorm.formulas import moving
-from fastnorm.formulas.moving import Past, Rule
+from fastnorm.engines.moving import PAST_ROWS, Scores, Series, series_of
+from fastnorm.formulas.moving import Rule
 from .grouped import type_of
 from .kernels import moving as kernels
 from .kernels.grouped import Steps
-from .kernels.moving import Series, Sizes
+from .kernels.moving import Sizes
 from .runtime.compile import compiled
 from .runtime.threads import launcher
 from .simd.features import fields_type
@@ -32,26 +32,8 @@ _SERIES = types.CPointer(numba.typeof(records.zeros(Series)))
 SHORTEST_SEGMENT = 2**12  # rows
 
 
-class Scores(NamedTuple):
-    """What is to be computed. Matrices have a row for each step in time."""
-
-    window: int  # or 0 for all earlier values
-    rule: Rule
-
-    @property
-    def state_rows(self) -> int:
-        return (
-            kernels.BLOCK_ROWS + kernels.PLACE_ROWS * self.window
-            if self.window
-            else kernels.PAST_ROWS
-        )
-
-    def states(self, count: int, lanes: int) -> Floats:
-        size = 8 * count * self.state_rows * lanes
-        arguments.require_memory(
-            size, f"{count:,} windows of {self.window:,} by {lanes:,} features"
-        )
-        return np.zeros((count, self.state_rows, lanes))
+class MovingEngine(Scores):
+    """Its matrices have a row for each step in time."""
 
     def prepare(
         self, x: Array, out: Array, series: Any, order: Any, batch: int
@@ -69,7 +51,7 @@ class Scores(NamedTuple):
         )
         kinds = None if order is None else INTEGERS, type_of(x, NO_MASK), type_of(out, NO_MASK)
         kernel = compiled(
-            kernels.moving_task, Sizes, Rule, _SERIES, *kinds, fields_type(kernels.PAST_ROWS), loop
+            kernels.moving_task, Sizes, Rule, _SERIES, *kinds, fields_type(PAST_ROWS), loop
         )
         tasks = ceil_div(len(series), batch) * ceil_div(lanes, LANES)
         launch = launcher(kernel, tasks, 32 * max(lanes, LANES) * int(series[:, 1].sum()))
@@ -79,11 +61,7 @@ class Scores(NamedTuple):
     def run(
         self, x: Array, out: Array, states: Floats, *fields: Any, order: Any = None, batch: int = 1
     ) -> None:
-        """`fields` are those of `Series`, each one number or one for each series."""
-        series = np.column_stack(np.broadcast_arrays(*map(np.atleast_1d, fields))).astype(
-            np.int64, order="C"
-        )
-        self.prepare(x, out, series, order, batch)(x, out, states)
+        self.prepare(x, out, series_of(*fields), order, batch)(x, out, states)
 
     def _in_segments(
         self, x: Array, out: Array, count: int, length: int, silent: int, states: Floats | None
@@ -117,22 +95,16 @@ class Scores(NamedTuple):
         state[0] = self._in_segments(x[rest], out[rest], count, length, self.window, None)[-1]
         return lead + count * length
 
-    @np.errstate(all="ignore")
     def _middle_of_all(self, x: Array, out: Array, state: Floats, seen: int, count: int) -> int:
         """One pass sums each segment, and a second goes on from the sums of those before it."""
         length = (len(x) // count - 1) | 1  # odd, or the lanes would share cache sets
-        totals = np.concatenate(
-            [state, self._in_segments(x, out, count, length, length, None)[:-1]]
+        totals = self.before_each(
+            state, self._in_segments(x, out, count, length, length, None), length
         )
-        for doubling in range((count - 1).bit_length()):
-            step, past = 2**doubling, totals.transpose(1, 0, 2)
-            earlier = moving.aged(Past(*past[:, :-step]), self.rule.decay ** (step * length))
-            past[:, step:] = moving.joined(earlier, Past(*past[:, step:]))
         state[0] = self._in_segments(x, out, count, length, 0, totals)[-1]
         return count * length
 
     def of_one_series(self, x: Array, out: Array, state: Floats, seen: int) -> None:
-        """`state` has one slot, and is brought up to date."""
         wanted = (
             TASKS * LANES // 4 if _lanes_are_segments(x) else TASKS // ceil_div(x.shape[1], LANES)
         )
@@ -146,7 +118,6 @@ class Scores(NamedTuple):
     def of_many_series(
         self, x: Array, out: Array, order: Any, starts: Any, kept: tuple[Floats, Any, Any] | None
     ) -> None:
-        """`kept` are the states, with each series' slot and rows so far; or None for new ones."""
         count, lengths = len(starts) - 1, np.diff(starts)
         batch = ceil_div(count, TASKS)
         states, slots, seen = kept or (
@@ -155,6 +126,9 @@ class Scores(NamedTuple):
             0,
         )
         self.run(x, out, states, starts[:-1], lengths, 0, seen, slots, order=order, batch=batch)
+
+    def blank(self, out: Array, rows: Any) -> None:
+        out[rows] = np.nan
 
 
 def _lanes_are_segments(x: Array) -> bool:

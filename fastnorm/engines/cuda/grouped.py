@@ -23,14 +23,14 @@ from .runtime import gpu, memory
 _SHORTEST_PIECE, _SLAB_VALUES = 32, 2**26
 
 
-def _table(x: DeviceArray, other: DeviceArray, axes: Ints) -> kernels.Table:
+def table_of(x: DeviceArray, other: DeviceArray, axes: Ints) -> kernels.Table:
     everything = list(zip(x.shape, x.strides, other.strides, strict=True))
     both = kept_items(everything, axes), tuple(everything[axis] for axis in axes)
     kept, reduced = (own[::-1] or ((1, 0, 0),) for own in both)
     return kernels.Table(x.address, other.address, matrix_shape(x.shape, axes)[1], kept, reduced)
 
 
-def _launch(kernel: Any, device: int, stream: int, threads: int, *arguments: Any) -> None:
+def launch_threads(kernel: Any, device: int, stream: int, threads: int, *arguments: Any) -> None:
     blocks = min(
         ceil_div(threads, gpu.THREADS), strided.REDUCE_BLOCKS * gpu.multiprocessors(device)
     )
@@ -75,15 +75,15 @@ class GroupedEngine(WithGroups):
             partials = room.address + total.nbytes
             kernel = kernels.pieces_kernel(x.dtype, None if w is None else w.dtype, measure)
             arguments = (
-                _table(x, w or x, axes),
+                table_of(x, w or x, axes),
                 parts,
                 bounds_at + bounds.nbytes,
                 bounds_at,
                 partials,
             )
-            _launch(kernel, device, x.stream, max(parts, 1), *arguments)
+            launch_threads(kernel, device, x.stream, max(parts, 1), *arguments)
             joining = partials, parts, plan.address, features, cells, room.address
-            _launch(kernels.groups_kernel(), device, x.stream, cells, *joining)
+            launch_threads(kernels.groups_kernel(), device, x.stream, cells, *joining)
             gpu.copy_to_host(total, room.address, x.stream)
         return total
 
@@ -95,14 +95,16 @@ class GroupedEngine(WithGroups):
                 codes = memory.upload(self.codes(x, axes), x.stream)
                 fitted = curve_map.prepared[key].address, curve_map.parameters.shape[1]
                 arguments = (
-                    _table(x, out, axes),
+                    table_of(x, out, axes),
                     x.size,
                     codes.address,
                     *fitted,
                     curve_map.constants,
                 )
                 kernel = kernels.map_kernel(x.dtype, out.dtype, curve_map.curve)
-                launch = functools.partial(_launch, kernel, device, x.stream, x.size, *arguments)
+                launch = functools.partial(
+                    launch_threads, kernel, device, x.stream, x.size, *arguments
+                )
                 strided.run_checked(launch, device, x.stream, out)
 
         return run

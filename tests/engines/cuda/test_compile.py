@@ -174,6 +174,13 @@ def test_the_kernels_for_groups(compiled):
     assert compiled(lambda: t(HostMemoryAsDevice(x), by=labels))
 
 
+@pytest.mark.parametrize(
+    "options", [{"window": 5}, {"by": np.resize([1, np.nan], 64)}], ids=["window", "by"]
+)
+def test_the_moving_kernels(compiled, options):
+    assert compiled(lambda: fn.moving(HostMemoryAsDevice(np.ones((64, 8), "f4")), **options))
+
+
 def test_the_matrix_product(compiled):
     t = fn.fit.whiten(np.eye(64))
     assert len(compiled(lambda: t(HostMemoryAsDevice(np.zeros((64, 64), "f4"))))) == 3

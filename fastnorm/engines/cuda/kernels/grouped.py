@@ -25,7 +25,7 @@ from .map import ANY_LENGTH
 from .moments import read_moments, write_moments
 
 THREADS = gpu.THREADS
-_atomic_min, _reals, _integers = gpu.atomic_min, gpu.viewer(FLOAT64), gpu.viewer(np.dtype(np.int64))
+_atomic_min, _reals, integers = gpu.atomic_min, gpu.viewer(FLOAT64), gpu.viewer(np.dtype(np.int64))
 
 
 class Table(NamedTuple):
@@ -45,7 +45,7 @@ def _addresses(table: Table, sample: int, feature: int) -> tuple[int, int]:
 
 
 @gpu.device_function
-def _own(count: int) -> range:
+def cells_of_thread(count: int) -> range:
     return range(cuda.blockIdx.x * THREADS + cuda.threadIdx.x, count, cuda.gridDim.x * THREADS)
 
 
@@ -56,8 +56,8 @@ def pieces_kernel(dtype: DType, weight_type: DType | None, measure: Measure) -> 
 
     def summarize(table: Table, cells: int, order: int, bounds: int, partials: int) -> None:
         """A thread takes one feature of a piece: the samples in `order` between two `bounds`."""
-        samples, starts = _integers(order, ANY_LENGTH, 8), _integers(bounds, ANY_LENGTH, 8)
-        for cell in _own(cells):
+        samples, starts = integers(order, ANY_LENGTH, 8), integers(bounds, ANY_LENGTH, 8)
+        for cell in cells_of_thread(cells):
             piece, feature, m = cell // table.features, cell % table.features, no_moments(0.0)
             for _ in range(2):  # the first time only finds the shift
                 sums, shift = no_sums(0.0), value_near_mean(m)
@@ -78,8 +78,8 @@ def groups_kernel() -> Any:
         partials: int, parts: int, bounds: int, features: int, cells: int, totals: int
     ) -> None:
         """A thread merges one feature of a group: the pieces between two `bounds`."""
-        starts = _integers(bounds, ANY_LENGTH, 8)
-        for cell in _own(cells):
+        starts = integers(bounds, ANY_LENGTH, 8)
+        for cell in cells_of_thread(cells):
             group, m = cell // features, no_moments(0.0)
             for piece in range(starts[group], starts[group + 1]):
                 m = merge(m, read_moments(partials, piece * features + cell % features, parts))
@@ -101,8 +101,8 @@ def map_kernel(source: DType, target: DType, curve: Curve) -> Any:
         constants: Values,
         faults: int,
     ) -> None:
-        codes, result = _integers(labels, ANY_LENGTH, 8), cuda.local.array(1, float64)
-        for element in _own(size):
+        codes, result = integers(labels, ANY_LENGTH, 8), cuda.local.array(1, float64)
+        for element in cells_of_thread(size):
             sample, feature = element // table.features, element % table.features
             x, out = _addresses(table, sample, feature)
             value, result[0] = load(x)[0], NAN

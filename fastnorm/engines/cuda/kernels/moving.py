@@ -1,0 +1,90 @@
+"""The kernel for moving z-scores: a thread walks down one feature of a batch of series."""
+
+import functools
+from typing import Any, NamedTuple
+
+from numba import float64
+
+from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.types import DType
+from fastnorm.engines.moving import Access, Series, walks
+from fastnorm.formulas.moving import Rule
+from fastnorm.formulas.ops import NAN, formula
+from ..runtime import cuda, gpu
+from .grouped import Table, cells_of_thread, integers
+from .indexing import offsets
+from .map import ANY_LENGTH
+
+_load_series = gpu.record_loader(Series)
+Column = tuple[int, int]  # its first value's address, and the step to the next
+
+
+class Plan(NamedTuple):
+    series: int  # an address, as are the next two
+    order: int
+    states: int
+    series_count: int
+    batch: int
+    window: int
+    state_rows: int
+
+
+def _column_access(dtype: DType) -> tuple[Any, Any]:
+    load, store = gpu.loader(dtype, 1), gpu.storer(dtype, 1)
+
+    @gpu.device_function
+    def read(column: Column, row: int, count: int) -> float:
+        return load(column[0] + row * column[1])[0]
+
+    @gpu.device_function
+    def write(column: Column, row: int, count: int, value: float) -> None:
+        cell = cuda.local.array(1, float64)
+        cell[0] = value
+        store(column[0] + row * column[1], cell)
+
+    return read, write
+
+
+@formula
+def _nothing(column: Column, row: int, count: int) -> None:
+    return None
+
+
+@formula
+def _same(value: float) -> float:
+    return value
+
+
+@functools.cache
+def moving_kernel(source: DType, target: DType, windowed: bool, ordered: bool) -> Any:
+    read, write = _column_access(source)[0], _column_access(target)[1]
+    walk = walks(Access(read, write, *_column_access(FLOAT64), _nothing, _same))[not windowed]
+    # A device function can return an array only inside a tuple.
+    views = (lambda at: (integers(at, ANY_LENGTH, 8),)) if ordered else lambda at: (None,)
+    order_at = gpu.device_function(views)
+
+    def score(table: Table, plan: Plan, rule: Rule) -> None:
+        features, time = table.features, table.reduced[0]
+        (order,) = order_at(plan.order)
+        for cell in cells_of_thread((plan.series_count + plan.batch - 1) // plan.batch * features):
+            first, feature = cell // features * plan.batch, cell % features
+            across = offsets(table.kept, feature)
+            x, out = (table.x + across[0], time[1]), (table.other + across[1], time[2])
+            for index in range(first, min(first + plan.batch, plan.series_count)):
+                own = _load_series(plan.series, index)
+                state = plan.states + 8 * (own.slot * plan.state_rows * features + feature)
+                walk(x, out, (state, 8 * features), 1, own, order, plan.window, rule)
+
+    return gpu.Kernel(score)
+
+
+@functools.cache
+def blank_kernel(target: DType) -> Any:
+    write = _column_access(target)[1]
+
+    def blank(table: Table, rows: int, cells: int) -> None:
+        for cell in cells_of_thread(cells):
+            column = table.x + offsets(table.kept, cell % table.features)[0], table.reduced[0][1]
+            write(column, integers(rows, ANY_LENGTH, 8)[cell // table.features], 1, NAN)
+
+    return gpu.Kernel(blank)
