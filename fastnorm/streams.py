@@ -15,6 +15,7 @@ from fastnorm.arrays.frames.choice import choice_of
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import archive, arguments
 from fastnorm.core import groups as grouping
+from fastnorm.core.compilers import uncompiled
 from fastnorm.core.schema import Schema, as_axes
 from fastnorm.core.slabs import matrix_shape
 from fastnorm.core.types import AxisLike, ColumnNames, Data, File, Floats, FloatType, PathLike
@@ -186,6 +187,7 @@ class Moving:
             reading = reading.grouped(by, data)
         return open_source(data, reading, never)
 
+    @uncompiled
     def __call__(
         self, chunk: Data, *, by: Data = None, out: Data = None, dtype: FloatType = None
     ) -> Data:
@@ -365,6 +367,7 @@ class Moving:
         return opened.scan(functools.partial(_step, dtype), self._state, out)[1]
 
 
+@uncompiled
 def moving(
     x: Data,
     axis: AxisLike = 0,

@@ -14,6 +14,7 @@ from fastnorm.composition.chain import chain as chained
 from fastnorm.composition.each import Each, Part, gathered
 from fastnorm.composition.passes import run_together
 from fastnorm.composition.variables import Variables
+from fastnorm.core.compilers import uncompiled
 from fastnorm.core.schema import Schema, as_axes
 from fastnorm.core.slabs import kept_items
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Ints
@@ -89,7 +90,7 @@ def for_each_variable(plain: Callable[..., Fitted]) -> Callable[..., Fitted]:
         }
         return _of_variables(fits)
 
-    return wrapper
+    return uncompiled(wrapper)
 
 
 def _of_variables(fits: Mapping[str, Callable[[], Any]]) -> Variables:
@@ -106,7 +107,7 @@ def scaler(fit: Callable[..., Fitted]) -> Callable[..., Fitted]:
     """Also make its name a step."""
     SCALERS[fit.__name__] = wrapper = for_each_variable(fit)
     wrapper.__module__ = "fastnorm.fit"  # where a pickle finds it
-    return wrapper
+    return uncompiled(wrapper)
 
 
 def _function(step: Step) -> Callable[..., Transform]:
@@ -230,6 +231,7 @@ def _each_variable(
     )
 
 
+@uncompiled
 def each(
     data: Data,
     plan: Mapping[Any, Step | None],

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastnorm.export.tracing import Traced, trailing
+from fastnorm.export.tracing import Traced, axes_after_codes, trailing
 
 
 def _guarded(function: Callable[..., Tensor], zero_too: bool = False) -> Callable[..., Tensor]:
@@ -62,7 +62,7 @@ class _Direction(NamedTuple):
     steps: tuple[Any, ...]  # each followed by the steps that it is the last to use
     tables: tuple[Any, ...]  # where each starts among the values, and its shape
     shape: tuple[int | None, ...]
-    grouped: bool
+    later_axes: int | None  # than the one that has group codes, if it has them
 
     @classmethod
     def of(cls, traced: Traced) -> tuple["_Direction", Tensor]:
@@ -75,7 +75,7 @@ class _Direction(NamedTuple):
         places = tuple(zip(starts, (table.shape for table in tables), strict=False))
         values = torch.from_numpy(np.concatenate([table.ravel() for table in tables]))
         return cls(
-            tuple(freeing), places, trailing(traced.source), bool(traced.source.groups)
+            tuple(freeing), places, trailing(traced.source), axes_after_codes(traced.source)
         ), values
 
     def _check(self, x: Tensor, by: Tensor | None) -> None:
@@ -84,10 +84,13 @@ class _Direction(NamedTuple):
             want is not None and want != size for want, size in pairs
         ):
             raise ValueError(f"x has shape {tuple(x.shape)}, which must end in {self.shape}")
-        if self.grouped != (by is not None) or (by is not None and by.is_floating_point()):
-            raise ValueError(
-                "by must be integer group codes if it was fitted with by, or else None"
-            )
+        if self.later_axes is None:
+            if by is not None:
+                raise ValueError("by is for a transform that was fitted with by")
+        elif by is None or by.is_floating_point():
+            raise ValueError("it was fitted with by, so it needs integer group codes")
+        elif by.shape != (samples := x.shape[: x.ndim - self.later_axes]):
+            raise ValueError(f"the group codes have shape {tuple(by.shape)}, not {tuple(samples)}")
 
     def run(self, values: Tensor, x: Tensor, by: Tensor | None) -> Tensor:
         # A trace cannot compare sizes.

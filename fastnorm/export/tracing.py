@@ -37,6 +37,11 @@ def trailing(schema: Schema) -> tuple[int | None, ...]:
     return schema.shape[first:]
 
 
+def axes_after_codes(schema: Schema) -> int | None:
+    """Group codes lie along the first reduced axis, and any before it."""
+    return len(schema.shape) - 1 - (schema.axes or (-1,))[0] if schema.groups else None
+
+
 def _feature_axes(schema: Schema) -> Ints:
     return tuple(i - len(schema.shape) for i, size in enumerate(schema.shape) if size is not None)
 
@@ -72,8 +77,7 @@ class _Parameters:
 def curve(curve_map: CurveMap, x: Symbol, schema: Schema) -> Symbol:
     group = None
     if groups := schema.groups:
-        later_axes = len(schema.shape) - 1 - (schema.axes or (-1,))[0]
-        codes = x.program.record("input", option=1).then("pad", option=later_axes)
+        codes = x.program.record("input", option=1).then("pad", option=axes_after_codes(schema))
         last = groups.size - 1
         codes = where(codes > last, last if groups.pooled else -1, codes)
         x, group = where(codes < 0, NAN, x), where(codes < 0, 0, codes)

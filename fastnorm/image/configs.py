@@ -22,7 +22,7 @@ _CLIP_COLORS = {
 # What each Hugging Face processor does where its file is silent.
 _PROCESSORS: dict[str, Config] = {
     "ViT": {"size": 224, "resample": 2, **_HALVES},
-    "Siglip": {"size": 224, "resample": 3, **_HALVES},
+    "Siglip": {"size": {"height": 224, "width": 224}, "resample": 3, **_HALVES},
     "ConvNext": {"size": 384, "resample": 3, "crop_pct": 224 / 256, **_HALVES},
     "Bit": _CLIP | _CLIP_COLORS,
     "CLIP": _CLIP | _CLIP_COLORS,

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         inputs.check_layout(self.to_layout, "to_layout")
+        if self.channels is not None and not (
+            isinstance(self.channels, Integral) and self.channels > 0
+        ):
+            raise ValueError(f"channels must be a positive integer or None, not {self.channels!r}")
         object.__setattr__(self, "geometry", tuple(self.geometry))
         if not all(isinstance(step, Step) for step in self.geometry):
             raise TypeError(f"geometry must hold steps from fastnorm.image, not {self.geometry}")

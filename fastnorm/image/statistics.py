@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fastnorm.arrays.frames.choice import choice_of
 from fastnorm.arrays.output import unwrap
+from fastnorm.core.compilers import uncompiled
 from fastnorm.core.missing import MarksLike, as_marks
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Array, ColumnNames, Data
@@ -67,6 +68,7 @@ class _Images(Source):
             yield chunk
 
 
+@uncompiled
 def stats(
     images: Data,
     *,

@@ -11,6 +11,7 @@ from fastnorm import engines
 from fastnorm.arrays.frames.choice import Choice, choice_of
 from fastnorm.core import archive
 from fastnorm.core.arguments import check_flags, non_negative
+from fastnorm.core.compilers import uncompiled
 from fastnorm.core.optional import import_optional
 from fastnorm.core.schema import Schema, as_axes, schema_of
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Device, File, Floats, Names
@@ -64,6 +65,7 @@ class Stats:
         groups = self._summary.schema.groups if self._summary else None
         return groups.labels if groups else None
 
+    @uncompiled
     def update(
         self, chunk: Data, weights: Data = None, *, by: Data = None, device: Device = None
     ) -> Self:
@@ -93,6 +95,7 @@ class Stats:
                 self._summary = merge_summaries(self._summary, new) if self._summary else new
         return self
 
+    @uncompiled
     def __add__(self, other: "Stats") -> "Stats":
         """The statistics of both sets of samples together."""
         if not isinstance(other, Stats):
@@ -127,14 +130,17 @@ class Stats:
         s = self.summary()
         return _shaped(s, Moments(*s.moments).weight.astype(np.float64 if s.weighted else np.int64))
 
+    @uncompiled
     def mean(self) -> Floats:
         """The mean, or NaN for a feature with no values."""
         return _derived(self.summary(), "mean", 0)
 
+    @uncompiled
     def var(self, ddof: float = 0) -> Floats:
         """The variance with divisor `count - ddof`, or NaN where that is not positive."""
         return _derived(self.summary(), "variance", ddof)
 
+    @uncompiled
     def std(self, ddof: float = 0) -> Floats:
         """The square root of `var`."""
         return np.sqrt(self.var(ddof))
@@ -279,6 +285,7 @@ def _derived(s: Summary, name: str, ddof: float) -> Floats:
     return _shaped(s, values)
 
 
+@uncompiled
 def stats(
     data: Data,
     axis: AxisLike = 0,

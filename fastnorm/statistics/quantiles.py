@@ -14,6 +14,7 @@ from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.arrays.frames.choice import Choice, NotFeaturesError, choice_of
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import arguments, schema
+from fastnorm.core.compilers import uncompiled
 from fastnorm.core.slabs import kept_items, matrix_shape, slab_along, slabs
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Floats
 from fastnorm.engines.cpu import sparse
@@ -137,6 +138,7 @@ def summary_and_quantiles(
     return summary, _of_source(source, summary.moments, q, selection.MAX_CANDIDATES)
 
 
+@uncompiled
 def quantiles(
     data: Data,
     q: ArrayLike,

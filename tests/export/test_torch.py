@@ -82,6 +82,8 @@ def test_groups_take_codes(method):
     assert t.to_torch()(torch.tensor(X[:2]), torch.tensor([-1, 3])).isnan().all()
     with pytest.raises(ValueError, match="group codes"):
         t.to_torch()(torch.tensor(X))
+    with pytest.raises(ValueError, match=r"codes have shape \(60, 1\)"):
+        t.to_torch()(torch.tensor(X), codes[:, None])
 
 
 def test_a_wrong_width_is_not_broadcast():
@@ -99,6 +101,20 @@ def test_modules_compile_and_export(name):
     )
     program = torch.export.export(module, (tensor,), dynamic_shapes=[{0: torch.export.Dim("n")}])
     close(program.module()(tensor[:7]), t(x[:7]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: fn.stats(x).update(x).std(),
+        lambda x: fit.minmax(x)(x),
+        lambda x: fit.whiten(x)(x),
+        lambda x: fn.quantiles(x, [0.5]),
+        lambda x: fn.moving(x, window=4),
+    ],
+)
+def test_fits_run_beside_compiled_code(call):
+    np.testing.assert_array_equal(torch.compile(call, backend="eager")(torch.tensor(X)), call(X))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
