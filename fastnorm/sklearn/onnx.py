@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from fastnorm.core.optional import import_optional
 from fastnorm.export.onnx import DOUBLE, FLOAT, OLDEST_OPSET, Graph
 from fastnorm.export.tracing import Traced
 
@@ -22,10 +23,8 @@ class _Container(Graph):
         return output
 
     def constant(self, values: NDArray[Any]) -> str:
-        from onnx import numpy_helper
-
         name = self._scope.get_unique_variable_name("table")
-        tensor = numpy_helper.from_array(values, name)
+        tensor = import_optional("onnx.numpy_helper", "skl2onnx").from_array(values, name)
         self._container.add_initializer(name, tensor.data_type, list(values.shape), tensor)
         return name
 
