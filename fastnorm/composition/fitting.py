@@ -107,7 +107,7 @@ def scaler(fit: Callable[..., Fitted]) -> Callable[..., Fitted]:
     """Also make its name a step."""
     SCALERS[fit.__name__] = wrapper = for_each_variable(fit)
     wrapper.__module__ = "fastnorm.fit"  # where a pickle finds it
-    return uncompiled(wrapper)
+    return wrapper
 
 
 def _function(step: Step) -> Callable[..., Transform]:

@@ -15,6 +15,7 @@ from scipy import sparse
 
 import fastnorm as fn
 from fastnorm import cli
+from fastnorm.composition.fitting import SCALERS
 from tests.reference import assert_transformed
 from tests.scaling.test_distributions import reloaded
 
@@ -209,3 +210,8 @@ def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
     assert threading.active_count() == threads
+
+
+def test_a_step_by_name_pickles_as_the_public_function():
+    for name, step in SCALERS.items():
+        assert pickle.loads(pickle.dumps(step)) is getattr(fn.fit, name)

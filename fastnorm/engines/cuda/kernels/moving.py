@@ -8,6 +8,7 @@ from numba import float64
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.types import DType
 from fastnorm.engines.moving import Access, Series, walks
+from fastnorm.formulas.moments import identity
 from fastnorm.formulas.moving import Rule
 from fastnorm.formulas.ops import NAN, formula
 from ..runtime import cuda, gpu
@@ -50,15 +51,10 @@ def _nothing(column: Column, row: int, count: int) -> None:
     return None
 
 
-@formula
-def _same(value: float) -> float:
-    return value
-
-
 @functools.cache
 def moving_kernel(source: DType, target: DType, windowed: bool, ordered: bool) -> Any:
     read, write = _column_access(source)[0], _column_access(target)[1]
-    walk = walks(Access(read, write, *_column_access(FLOAT64), _nothing, _same))[not windowed]
+    walk = walks(Access(read, write, *_column_access(FLOAT64), _nothing, identity))[not windowed]
     # A device function can return an array only inside a tuple.
     views = (lambda at: (integers(at, ANY_LENGTH, 8),)) if ordered else lambda at: (None,)
     order_at = gpu.device_function(views)
