@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numba
 
-from benchmarks import accuracy, report, startup, sweep
+from benchmarks import accuracy, operations, report, startup, sweep
 from benchmarks.job import FULL_SIZE, Job
 from benchmarks.jobs import JOBS, cuda, files, tables
 from benchmarks.timing import Clock, Result, event_clock, measure, wall_clock
@@ -63,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     instead.add_argument("--startup", action="store_true", help="a new process's first result")
     instead.add_argument("--sweep", action="store_true", help="everything, on random inputs")
     instead.add_argument("--accuracy", action="store_true", help="hard cases, not times")
+    instead.add_argument("--operations", action="store_true", help="of the CUDA kernels; no GPU")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--draws", type=int, default=4, help="of each operation in the sweep")
     return parser
@@ -117,6 +118,9 @@ def main(arguments: list[str] | None = None) -> None:
     on_gpu = options.device == "cuda"
     if on_gpu and describe_gpu().startswith("none"):
         sys.exit(f"GPU: {describe_gpu()}")
+    if options.operations:
+        print(counts := operations.table())
+        return report.rewrite(ROOT / "docs/cuda.md", "operations", counts)
     print(setting := _setting(describe_gpu() if on_gpu else _processor()))
     if options.accuracy:
         print(answers := accuracy.table())

@@ -152,9 +152,9 @@ class CuPy(CudaInterface):
             return spec.like(sys.modules["cupy"], data)
 
 
-PLAIN, MASKED, TENSOR = Container(), Masked(), Tensor()
+PLAIN, MASKED, TENSOR, CUPY = Container(), Masked(), Tensor(), CuPy()
 _CLASSES = ("numpy.ma", "MaskedArray"), ("torch", "Tensor"), ("cupy", "ndarray")
-_BY_CLASS = tuple(zip(_CLASSES, (MASKED, TENSOR, CuPy()), strict=True))
+_BY_CLASS = tuple(zip(_CLASSES, (MASKED, TENSOR, CUPY), strict=True))
 _CUDA_INTERFACE = CudaInterface()
 
 

@@ -24,7 +24,8 @@ def is_data_array(data: Data) -> bool:
 
 def is_lazy(array: Data) -> bool:
     """Whether its values are still in a file, or in Dask. xarray has no public way to ask."""
-    return not array.variable._in_memory and not hasattr(array.variable._data, "device")  # noqa: SLF001
+    held = array.variable._in_memory or hasattr(array.variable._data, "device")  # noqa: SLF001
+    return array.chunks is not None or not held
 
 
 def labels_of(array: Data) -> Labels:

@@ -15,10 +15,9 @@ from fastnorm.core.schema import Schema, element_names, spans
 from fastnorm.core.types import Array, Ints, Slab
 from fastnorm.engines import faults, scratch
 from fastnorm.engines.faults import FaultError
-from fastnorm.engines.jobs import centering
 from fastnorm.export import tracing
 from fastnorm.export.symbols import Symbol
-from fastnorm.scaling import Scaling, write_curve
+from fastnorm.scaling import Scaling
 from fastnorm.transform import Job, Transform, selected
 
 
@@ -44,15 +43,6 @@ def _along(x: Array, axis: int, cut: slice) -> Array:
     return part_of(x, slabs.slab_along([cut], [axis], len(x.shape)))
 
 
-def _copy(x: Array, out: Array) -> None:
-    if isinstance(x, DeviceArray):
-        write_curve(
-            centering(np.zeros(1)), Job(False, x, None, tuple(range(len(x.shape))), out, None)
-        )
-    else:
-        out[...] = x
-
-
 def gathered(x: Array, axis: int, places: Ints) -> Array:
     """Those features: a view if they are neighbours."""
     first, *others = runs = list(_runs(places))
@@ -67,7 +57,7 @@ def gathered(x: Array, axis: int, places: Ints) -> Array:
         else np.empty(shape, x.dtype, "F")
     )
     for within, cut in runs:
-        _copy(_along(x, axis, cut), _along(new, axis, within))
+        scratch.copy(_along(x, axis, cut), _along(new, axis, within))
     return new
 
 
@@ -134,7 +124,7 @@ class Each(Transform, kind="each"):
         )
         x = job.x
         if not self.elementwise and overlaps(x, job.out):  # results can take other features' places
-            _copy(job.x, x := scratch.like(x, x.dtype))
+            scratch.copy(job.x, x := scratch.like(x, x.dtype))
         for (features, transform), results in zip(self._all, self._places, strict=True):
             reads, writes = (results, features) if job.inverse else (features, results)
             runs, values = list(_runs(writes)), gathered(x, axis, reads)
@@ -154,7 +144,7 @@ class Each(Transform, kind="each"):
             except FaultError as fault:
                 raise transform.explain(fault, own) from None
             for within, cut in runs if runs[1:] else ():
-                _copy(_along(out, out_axis, within), _along(job.out, out_axis, cut))
+                scratch.copy(_along(out, out_axis, within), _along(job.out, out_axis, cut))
 
     def write(self, job: Job) -> None:
         if isinstance(job.x, SparseMatrix):

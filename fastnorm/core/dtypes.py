@@ -8,6 +8,7 @@ from fastnorm.core.types import DType
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 EXACT_INTEGERS = 2.0**53  # float64 holds them all, up to this
 # NumPy has no bfloat16. Arrays of this type carry its bits.
@@ -16,6 +17,16 @@ BFLOAT16: DType = np.dtype([("bfloat16", np.uint16)])
 
 def is_float(dtype: DType) -> bool:
     return (dtype.kind == "f" and dtype.itemsize <= 8) or dtype == BFLOAT16
+
+
+def fits_float32(dtype: DType) -> bool:
+    """Whether float32 holds all its values."""
+    return dtype.itemsize <= 2 or (dtype.kind == "f" and dtype.itemsize == 4)
+
+
+def exact_float(dtype: DType) -> DType:
+    """The narrowest float in which a kernel can hold and compare its values."""
+    return FLOAT32 if fits_float32(dtype) else FLOAT64
 
 
 def is_wide_integer(dtype: DType) -> bool:

@@ -1,6 +1,6 @@
 """Every private name of Numba's that fastnorm uses, so that a new Numba has one place to break.
 
-Those of numba-cuda, which is released separately, are in `engines.cuda.runtime.driver`.
+Those of numba-cuda, which is released separately, are in `engines.cuda.runtime`.
 """
 
 from collections.abc import Callable

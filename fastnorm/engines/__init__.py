@@ -14,9 +14,9 @@ from fastnorm.engines.cpu.columns import ColumnsEngine
 from fastnorm.engines.cpu.grouped import GroupedEngine
 from fastnorm.engines.cpu.moving import MovingEngine as CpuMovingEngine
 from fastnorm.engines.cpu.sparse import SparseEngine
-from fastnorm.engines.groups import WithGroups
+from fastnorm.engines.groups import CountsInGroups, WithGroups
 from fastnorm.engines.moving import MovingEngine, Scores
-from fastnorm.engines.protocol import DenseEngine, Engine, StridedEngine
+from fastnorm.engines.protocol import DenseEngine, DeviceEngine, Engine, StridedEngine
 
 _COLUMNS, _SPARSE = ColumnsEngine(), SparseEngine()
 
@@ -56,14 +56,21 @@ def choose_grouped(x: Array, keys: Keys, groups: Groups, device: Device = None) 
     """Its features are those of `groups`, among which the labels in `keys` are looked up."""
     if isinstance(x, DeviceArray):
         choose_dense(x, device)
-        from fastnorm.engines.cuda import grouped
-
-        return grouped.GroupedEngine(codes_in(groups, keys), groups.size)
+        return grouped_on_gpu(keys, groups)
     if isinstance(x, SparseMatrix):
         raise TypeError("by needs dense data")
     if device not in (None, "cpu"):
-        raise ValueError(f"device is {device!r}, but with by the data must be on the GPU already")
+        choose_dense(x, device)
+        from fastnorm.engines.cuda.streamed import StreamedGroups
+
+        return StreamedGroups(codes_in(groups, keys), groups.size)
     return GroupedEngine(codes_in(groups, keys), groups.size)
+
+
+def grouped_on_gpu(keys: Keys, groups: Groups) -> CountsInGroups:
+    from fastnorm.engines.cuda import grouped
+
+    return grouped.GroupedEngine(codes_in(groups, keys), groups.size)
 
 
 def choose_moving(x: Array, scores: Scores, axes: Ints) -> MovingEngine:
@@ -97,8 +104,11 @@ def choose_dense(x: Array, device: Device = None) -> DenseEngine:
 
 def choose_strided(x: Array) -> StridedEngine:
     """For a NumPy array or a DeviceArray."""
-    if not isinstance(x, DeviceArray):
-        return cpu
+    return on_gpu() if isinstance(x, DeviceArray) else cpu
+
+
+@functools.cache
+def on_gpu() -> DeviceEngine:
     _require_gpu("the data is on a GPU")
     from fastnorm.engines import cuda
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastnorm.core import arguments, slabs
 from fastnorm.core.groups import Codes
 from fastnorm.core.types import Array, Ints, Slab
-from fastnorm.engines.protocol import Engine
+from fastnorm.engines.protocol import Counter, Engine
 from fastnorm.formulas.moments import FIELDS
 
 
@@ -37,3 +37,7 @@ class WithGroups(Engine):
         features = slabs.matrix_shape(x.shape, axes)[1]
         size = 3 * 8 * FIELDS * self._groups * features
         arguments.require_memory(size, f"{self._groups:,} groups of {features:,} features")
+
+
+class CountsInGroups(WithGroups, Counter):
+    """It can also find values by their rank within their group."""

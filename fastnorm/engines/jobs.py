@@ -9,8 +9,8 @@ import numpy as np
 from fastnorm.core.slabs import kept_items
 from fastnorm.core.types import Floats, Ints, Slab
 from fastnorm.formulas.curves import Curve, Predicate, composed, linear, linear_inverse, never
-from fastnorm.formulas.moments import Measure, identity
-from fastnorm.formulas.rules import Limits, Rule
+from fastnorm.formulas.moments import BOTH_POWERS, Measure, Powers, identity
+from fastnorm.formulas.rules import POWERS, Limits, Rule
 
 Prepared: TypeAlias = dict[Any, Any]  # what engines derive from a job, such as a copy on a GPU
 
@@ -53,6 +53,9 @@ def centering(center: Floats, gain: Floats | float = 1.0) -> CurveMap:
     return CurveMap(linear, np.array(np.broadcast_arrays(center, gain)), ())
 
 
+UNCHANGED = centering(np.zeros(1))  # for data of one feature
+
+
 @dataclass(frozen=True, eq=False)
 class Product:
     """A map that mixes features: after(u @ first * gains @ second + skip * u), for u = before(x).
@@ -90,3 +93,7 @@ class FitAndMap(NamedTuple):
     constants: tuple[float, ...] = ()
     measure: Measure = identity
     limits: Limits = Limits()
+
+    @property
+    def powers(self) -> Powers:
+        return POWERS.get(self.rule, BOTH_POWERS)

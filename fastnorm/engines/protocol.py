@@ -48,13 +48,8 @@ class DenseEngine(Engine, Protocol):
         """Write the product of each sample of `x` to the same sample of `out`, which may be `x`."""
 
 
-class StridedEngine(DenseEngine, Protocol):
-    """Also the jobs that need the data as one strided array, where it lies."""
-
-    FEW_CANDIDATES: int  # for each feature: selecting among so many beats another pass
-
-    def as_matrix(self, x: Array, axes: Ints) -> Floats:
-        """A new C-order (samples, features) matrix."""
+class Counter(Protocol):
+    """The passes that find values by their rank."""
 
     def histogram(self, x: Array, mask: Array, axes: Ints, tree: Tree) -> NDArray[np.int64]:
         """A stack of the leaves' histograms, which together count every value."""
@@ -62,8 +57,22 @@ class StridedEngine(DenseEngine, Protocol):
     def collect(self, x: Array, mask: Array, axes: Ints, tree: Tree, buckets: Buckets) -> None:
         """Append each leaf's values to its bucket."""
 
+
+class StridedEngine(DenseEngine, Counter, Protocol):
+    """Also the jobs that need the data as one strided array, where it lies."""
+
+    FEW_CANDIDATES: int  # for each feature: selecting among so many beats another pass
+
+    def as_matrix(self, x: Array, axes: Ints) -> Floats:
+        """A new C-order (samples, features) matrix."""
+
     def readable_images(self, batch: Array) -> Array:
         """A batch of shape (images, height, width, 3), in memory that `resample` can read."""
 
     def resample(self, images: Sequence[ImagePlan], color: ColorPlan, x: Array, out: Array) -> None:
         """Fill the batch `out`. `x` is one of the source batches, which are all of its type."""
+
+
+class DeviceEngine(StridedEngine, Protocol):
+    def scratch_like(self, x: Array, dtype: DType, shape: Ints) -> Array:
+        """Memory for work on the stream of `x`, with its axes in the same order."""

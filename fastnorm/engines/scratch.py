@@ -6,11 +6,11 @@ import numpy as np
 
 from fastnorm import engines
 from fastnorm.arrays.device import DeviceArray
-from fastnorm.arrays.output import unwrap
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import slabs
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.types import Array, DType, Ints, Slab
+from fastnorm.engines.jobs import UNCHANGED
 
 HOST_VALUES, _DEVICE_VALUES = 2**19, 2**26  # in a slab; on the host, so that it stays in cache
 
@@ -23,10 +23,16 @@ def sample_slabs(x: Array, axes: Ints) -> Iterable[Slab]:
 def like(x: Array, dtype: DType = FLOAT64, shape: Ints | None = None) -> Array:
     if isinstance(x, SparseMatrix):
         return x.with_values(np.empty(len(x.values), dtype))
+    if isinstance(x, DeviceArray):
+        return engines.on_gpu().scratch_like(x, dtype, x.shape if shape is None else shape)
     shape = None if shape == x.shape else shape
-    new = engines.choose(x).empty_like(x, dtype, order="K", shape=shape)
-    return (
-        unwrap(new, "scratch")[0]._replace(device=x.device, stream=x.stream)
-        if isinstance(x, DeviceArray)
-        else new
-    )
+    return engines.choose(x).empty_like(x, dtype, order="K", shape=shape)
+
+
+def copy(x: Array, out: Array) -> Array:
+    """Fill `out`, and return it."""
+    if isinstance(x, DeviceArray):
+        engines.choose(x).mapper(UNCHANGED, x, None, out, tuple(range(len(x.shape))))(x, None, out)
+    else:
+        out[...] = x
+    return out

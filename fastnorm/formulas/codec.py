@@ -1,18 +1,22 @@
-"""LLVM code that converts, in registers, between float64 and the bits of each stored type."""
+"""LLVM code that converts, in registers, between numbers and the bits of each stored type."""
 
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from fastnorm.core.dtypes import BFLOAT16
+from fastnorm.core.dtypes import BFLOAT16, FLOAT64
 from fastnorm.core.numba_internals import cgutils
 from fastnorm.core.types import DType
 
 Value: TypeAlias = Any  # an LLVM value
 Builder: TypeAlias = Any
 
-I32, I64, F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
-_FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: F64}
+I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
+_FLOATS = {2: ir.HalfType(), 4: F32, 8: F64}
+
+
+def llvm_type(dtype: DType) -> ir.Type:
+    return _FLOATS[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
 
 
 def call_llvm(builder: Builder, name: str, result: ir.Type, *arguments: Value) -> Value:
@@ -32,22 +36,27 @@ class Codec:
     def _vector(self, element: ir.Type) -> ir.VectorType:
         return ir.VectorType(element, self.count)
 
-    def decode(self, bits: Value) -> Value:
-        builder, kind = self.builder, self.dtype.kind
+    def decode(self, bits: Value, to: DType = FLOAT64) -> Value:
+        """As float64, or as another type that holds every value."""
+        builder, kind, result = self.builder, self.dtype.kind, self._vector(llvm_type(to))
         bits = self._in_native_order(bits)
         if kind == "b":
-            return builder.uitofp(builder.icmp_unsigned("!=", bits, bits.type(None)), self._reals)
-        if kind in "iu":
-            return (builder.sitofp if kind == "i" else builder.uitofp)(bits, self._reals)
+            bits = builder.icmp_unsigned("!=", bits, bits.type(None))
+        if kind in "biu" and to.kind == "i":
+            return (builder.sext if kind == "i" else builder.zext)(bits, result)
+        if kind in "biu":
+            return (builder.sitofp if kind == "i" else builder.uitofp)(bits, result)
         if self.dtype == BFLOAT16:
             bits = builder.shl(builder.zext(bits, self._vector(I32)), self._vector(I32)(16))
         elif self._by_hand:
-            return self._widen_half(bits)
+            return builder.fptrunc(self._widen_half(bits), result)
         stored = self._vector(_FLOATS[bits.type.element.width // 8])
-        return builder.fpext(builder.bitcast(bits, stored), self._reals)
+        return builder.fpext(builder.bitcast(bits, stored), result)
 
     def encode(self, value: Value) -> Value:
+        """From float64 or float32."""
         builder, size = self.builder, self.dtype.itemsize
+        value = value if size == 4 else builder.fpext(value, self._reals)
         if self.dtype == BFLOAT16:
             return self._narrow(value, fraction=7)
         if self._by_hand:

@@ -38,6 +38,11 @@ class Sums(NamedTuple):
     high: Real
 
 
+# The sums that a job needs beside the count and the range. Where it has no use for the first
+# power, there is no shift, and `m2` is the plain sum of squares about a mean of 0.
+Powers: TypeAlias = tuple[int, ...]
+BOTH_POWERS = 1, 2
+
 # A kernel takes the moments of `measure(x)`: of the values, or for a norm of their magnitudes.
 Measure: TypeAlias = Callable[[Real], Real]
 
@@ -72,9 +77,9 @@ def no_sums(zero: Real) -> Sums:
 @formula
 def add_where(present: Flag, sums: Sums, x: Real, weight: Real, shift: Real) -> Sums:
     """Take in one value. Where it is not present, it must be NaN."""
-    deviation = where(present, x - shift, 0.0)
+    deviation = where(present, x - shift, 0)  # a plain 0 leaves integers as they are
     weighted = weight * deviation
-    total, linear = sums.weight + where(present, weight, 0.0), sums.linear + weighted
+    total, linear = sums.weight + where(present, weight, 0), sums.linear + weighted
     square = sums.square + weighted * deviation
     return Sums(total, linear, square, lesser(x, sums.low), greater(x, sums.high))
 

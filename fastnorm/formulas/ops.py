@@ -62,6 +62,16 @@ def atan(x: Real) -> Real:
     return np.arctan(x)
 
 
+def fma(a: Real, b: Real, c: Real) -> Real:
+    """a * b + c for float32 values, rounded once."""
+    return np.float32(np.float64(a) * b + c)
+
+
+def nearest_single(x: Real) -> Real:
+    """The nearest float32, as a float64."""
+    return np.float64(np.float32(x))
+
+
 def integer(x: Real) -> int:
     """A whole number that is the same for every value, as a loop needs one."""
     return int(x)
@@ -99,6 +109,8 @@ inline(
     snap,
     lambda condition, exact, near: lambda condition, exact, near: where(condition, exact, near),
 )
+_on_scalars(fma, lambda a, b, c: a * b + c)  # which NVVM fuses
+_on_scalars(nearest_single, lambda x: np.float64(np.float32(x)))
 _on_scalars(integer, lambda x: int(x))
 _on_scalars(anywhere, lambda condition: condition)
 _on_scalars(where, lambda condition, if_true, if_false: if_true if condition else if_false)

@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnorm.core.dtypes import FLOAT32, FLOAT64
+from fastnorm.core.types import DType
 from fastnorm.formulas.ops import Real, clip, formula, greater, lesser, where
+from fastnorm.formulas.single import is_extreme
 
 # Filters: TensorFlow 1's bilinear one, and Pillow's two, which are numbered by their radius.
 PLAIN, LINEAR, CUBIC = 0, 1, 2
+_BLACK = np.float32(0)  # which leaves float32 pixels in their type
 
 
 class Span(NamedTuple):
@@ -98,17 +102,17 @@ def taps_total(taps: Taps) -> float:
 
 
 @formula
-def recolored(rgb: Any, image: ImagePlan, white: float) -> tuple[Real, Real, Real]:
+def recolored(rgb: Any, jitter: tuple[Real, Real], white: Real) -> tuple[Real, Real, Real]:
     """Add brightness, scale HSV saturation, and only then clip, as TF-slim does."""
-    lift = image.brightness * white
+    lift, black = jitter[0] * white, _BLACK
     r, g, b = rgb[0] + lift, rgb[1] + lift, rgb[2] + lift
     value = greater(r, greater(g, b))
     chroma = value - lesser(r, lesser(g, b))
-    factor = where((value > 0.0) & (chroma > 0.0), lesser(value / chroma, image.saturation), 0.0)
+    factor = where((value > black) & (chroma > black), lesser(value / chroma, jitter[1]), black)
     return (
-        clip(value - (value - r) * factor, 0.0, white),
-        clip(value - (value - g) * factor, 0.0, white),
-        clip(value - (value - b) * factor, 0.0, white),
+        clip(value - (value - r) * factor, black, white),
+        clip(value - (value - g) * factor, black, white),
+        clip(value - (value - b) * factor, black, white),
     )
 
 
@@ -131,13 +135,23 @@ class ColorPlan(NamedTuple):
 
 
 @formula
-def output_pixel(rgb: Any, image: ImagePlan, color: ColorPlan) -> tuple[Real, Real, Real]:
-    """A resampled pixel's three output values."""
-    r, g, b, white = rgb[0], rgb[1], rgb[2], color.white
+def output_pixel(
+    rgb: Any, image: ImagePlan, color: ColorPlan, real: Any
+) -> tuple[Real, Real, Real]:
+    """A resampled pixel's three output values. `real` is the type of the arithmetic."""
+    r, g, b, white = rgb[0], rgb[1], rgb[2], real(color.white)
     if color.bounded and image.filter == CUBIC:
-        r, g, b = clip(r, 0.0, white), clip(g, 0.0, white), clip(b, 0.0, white)
+        r, g, b = clip(r, _BLACK, white), clip(g, _BLACK, white), clip(b, _BLACK, white)
     if color.recolor:
-        r, g, b = recolored((r, g, b), image, white)
+        r, g, b = recolored((r, g, b), (real(image.brightness), real(image.saturation)), white)
     center, gain = color.center, color.gain
-    r, g, b = (r - center.r) * gain.r, (g - center.g) * gain.g, (b - center.b) * gain.b
+    r = (r - real(center.r)) * real(gain.r)
+    g = (g - real(center.g)) * real(gain.g)
+    b = (b - real(center.b)) * real(gain.b)
     return (b, g, r) if color.bgr else (r, g, b)
+
+
+def working_type(source: DType, target: DType, color: ColorPlan) -> DType:
+    """Integer pixels have a known range, in which float32's rounding is far below one level."""
+    plain = not any(map(is_extreme, color.center, color.gain))
+    return FLOAT32 if plain and source.kind == "u" and target.itemsize <= 4 else FLOAT64

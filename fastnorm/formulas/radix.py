@@ -67,7 +67,7 @@ def ordered(bits: Any) -> Any:
 
 @formula
 def key_of(x: float) -> Any:
-    return ordered(np.float64(x + 0.0).view(np.int64))  # adding 0 makes -0 the same as 0
+    return ordered(np.float64(x + np.float32(0)).view(np.int64))  # adding 0 makes -0 the same as 0
 
 
 @formula

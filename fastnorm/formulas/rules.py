@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from fastnorm.formulas.curves import Values
-from fastnorm.formulas.moments import Moments, mean_of, variance_of
+from fastnorm.formulas.moments import Moments, Powers, mean_of, variance_of
 from fastnorm.formulas.ops import INF, NAN, Flag, Real, formula, greater, sqrt, where
 
 Rule: TypeAlias = Callable[[Moments, Values], tuple[Real, Real]]
@@ -120,3 +120,11 @@ def l1_norm(m: Moments, constants: Values) -> tuple[Real, Real]:
 @formula
 def l2_norm(m: Moments, constants: Values) -> tuple[Real, Real]:
     return _summed_norm(m, sqrt(m.m2 + m.weight * m.mean * m.mean))
+
+
+# For the rules that need less than the mean and the variance.
+POWERS: dict[Rule, Powers] = {
+    **dict.fromkeys([minmax, maxabs, max_norm], ()),
+    **dict.fromkeys([centered, mean_range, l1_norm], (1,)),
+    l2_norm: (2,),
+}

@@ -1,4 +1,4 @@
-"""Exact order statistics within groups.
+"""Exact order statistics within groups, on the host.
 
 A pass collects the samples of as many groups as fit in memory, and selects among each one's.
 A group too large for that gets passes of its own, through the narrowing histograms.
@@ -14,7 +14,7 @@ from fastnorm import engines
 from fastnorm.core.groups import Groups, in_order
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Floats
-from fastnorm.engines.cpu.grouped import matrix_of, require_host
+from fastnorm.engines.cpu.grouped import matrix_of
 from fastnorm.engines.cpu.selection import select
 from fastnorm.formulas.moments import Moments
 from fastnorm.sources.chunk import Chunk
@@ -29,7 +29,6 @@ def _samples(groups: Groups, first: int, stop: int, chunk: Chunk) -> list[tuple[
     """Those of the groups from `first` up to `stop`, and their codes from 0."""
     assert chunk.keys
     x, axes, found = chunk.x, chunk.axes, []
-    require_host(x, "a quantile within groups")
     engine = engines.choose_grouped(x, chunk.keys, groups)
     for slab in engine.slabs(x, axes) if x.size else ():
         part = x[slab]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from fastnorm.arrays.frames.choice import Choice, NotFeaturesError, choice_of
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import arguments, schema
 from fastnorm.core.compilers import uncompiled
+from fastnorm.core.groups import Groups
 from fastnorm.core.slabs import kept_items, matrix_shape, slab_along, slabs
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Floats
 from fastnorm.engines.cpu import sparse
@@ -56,8 +57,10 @@ def _interpolate(at_ranks: Callable[[Moments, Any], Floats], m: Moments, q: Floa
     return between.T[np.argsort(order)]
 
 
-def _of_source(source: Source, moments: Floats, q: Floats, few: int) -> Floats:
-    at_ranks = functools.partial(selection.order_statistics, source, few=few)
+def _of_source(
+    source: Source, moments: Floats, q: Floats, few: int, groups: Groups | None = None
+) -> Floats:
+    at_ranks = functools.partial(selection.order_statistics, source, few=few, groups=groups)
     return _interpolate(at_ranks, Moments(*moments), q)
 
 
@@ -101,14 +104,19 @@ def _by_sorting(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
     return moments, _interpolate(lambda _, rank: sorted_ranks(x, mask, rank), Moments(*moments), q)
 
 
-def _counted(chunk: Chunk) -> tuple[list[Summary], int]:
-    return [summarize(chunk)], matrix_shape(chunk.x.shape, chunk.axes)[0]
+class _Counted(NamedTuple):
+    stack: list[Summary]
+    samples: int
+    on_gpu: bool = False
 
 
-def _merge_counted(
-    a: tuple[list[Summary], int], b: tuple[list[Summary], int]
-) -> tuple[list[Summary], int]:
-    return merge_when_even(a[0], b[0]), a[1] + b[1]
+def _counted(chunk: Chunk) -> _Counted:
+    samples = matrix_shape(chunk.x.shape, chunk.axes)[0]
+    return _Counted([summarize(chunk)], samples, isinstance(chunk.x, device.DeviceArray))
+
+
+def _merge_counted(a: _Counted, b: _Counted) -> _Counted:
+    return _Counted(merge_when_even(a.stack, b.stack), a.samples + b.samples, a.on_gpu or b.on_gpu)
 
 
 def summary_and_quantiles(
@@ -127,15 +135,21 @@ def summary_and_quantiles(
         moments, values = (_by_sorting if _is_quicker_sorted(chunk, q) else _in_groups)(chunk, q)
         with contextlib.suppress(NotFeaturesError):  # a fold starts again without them
             return summary_of(chunk, moments), values
-    stack, samples = source.fold(_counted, _merge_counted) or ([Stats().summary()], 0)
+    stack, samples, on_gpu = source.fold(_counted, _merge_counted) or (
+        [Stats().summary()],
+        0,
+        False,
+    )
     summary = functools.reduce(merge_summaries, stack)
     q = levels(samples) if callable(levels) else levels
     if summary.empty:
         return summary, np.full((len(q), summary.schema.features), np.nan)
-    if summary.schema.groups:
+    groups = summary.schema.groups
+    if groups and not on_gpu:
         at_ranks = functools.partial(grouped_quantiles.order_statistics, source, summary.schema)
         return summary, _interpolate(at_ranks, Moments(*summary.moments), q)
-    return summary, _of_source(source, summary.moments, q, selection.MAX_CANDIDATES)
+    few = engines.on_gpu().FEW_CANDIDATES if on_gpu else selection.MAX_CANDIDATES
+    return summary, _of_source(source, summary.moments, q, few, groups)
 
 
 @uncompiled

@@ -60,7 +60,8 @@ def test_the_command_line(tmp_path):
 def test_skl2onnx_needs_no_registration(step, dtype, opset):
     from sklearn.linear_model import Ridge
 
-    skl2onnx, x = pytest.importorskip("skl2onnx"), X.astype(dtype)
+    # skl2onnx 1.20 does not import beside scikit-learn 1.10.
+    skl2onnx, x = pytest.importorskip("skl2onnx", exc_type=ImportError), X.astype(dtype)
     pipeline = make_pipeline(step, Ridge()).fit(x, x[:, 0])
     found = run(skl2onnx.to_onnx(pipeline, x[:1], target_opset=opset), x)
     np.testing.assert_allclose(found.ravel(), pipeline.predict(x), atol=1e-5)

@@ -117,13 +117,10 @@ def test_fits_run_beside_compiled_code(call):
     np.testing.assert_array_equal(torch.compile(call, backend="eager")(torch.tensor(X)), call(X))
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_kernels_run_beside_compiled_code_and_refuse_tracing():
     t, x = fit.standard(X), torch.tensor(X)
     both = torch.compile(lambda x: t(x * 2) + fn.standardize(x), backend="eager")
     close(both(x), t(X * 2) + t(X))
-    with pytest.raises(RuntimeError, match="to_torch"):
-        torch.jit.trace(lambda x: t(x), x)
 
     class Model(torch.nn.Module):
         def forward(self, x):

@@ -59,7 +59,7 @@ def test_sixteen_bits(suffix):
         with open("x.ppm", "wb") as file:
             file.write(b"P6 20 18 65535\n" + x.astype(">u2").tobytes())
     else:
-        codecs.imwrite(f"x.{suffix}", x, codec="jpeg2k" if suffix == "jp2" else None)
+        codecs.imwrite(f"x.{suffix}", x, "jpeg2k" if suffix == "jp2" else None)
     assert_array_equal(pixels(f"x.{suffix}", 65535)[0], x)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fastnorm.arrays.columns import ColumnMatrix
 from fastnorm.core import records, slabs
 from fastnorm.core.layout import ceil_div
 from fastnorm.core.types import Array, Floats, Ints, Slab
@@ -29,11 +28,6 @@ from .tiling import TASKS
 _SLAB_SAMPLES = 2**23
 _COPIED_VALUES = 2**22  # in a slab, for data that must be copied to be a matrix
 _PARTIAL_CELLS = 2**21  # of all the shares' moments
-
-
-def require_host(x: Array, purpose: str) -> None:
-    if not isinstance(x, np.ndarray | ColumnMatrix):
-        raise TypeError(f"{purpose} needs dense data on the host")
 
 
 def matrix_of(x: Array | None, axes: Ints) -> Any:

@@ -1,4 +1,4 @@
-"""Work on moments themselves, which are on the host whichever engine took them."""
+"""Work on moments and parameters, which are on the host whichever engine has the data."""
 
 import functools
 from typing import Any
@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastnorm.core import layout, records
-from fastnorm.core.types import Array, Floats
+from fastnorm.core.dtypes import FLOAT32
+from fastnorm.core.types import Array, DType, Floats
 from fastnorm.engines.faults import NO_FAULT
+from fastnorm.engines.jobs import CurveMap
+from fastnorm.formulas import single
 from fastnorm.formulas.moments import FIELDS
 from fastnorm.formulas.rules import Rule
-from .kernels.map import rule_task
+from .kernels.map import rule_task, split_task
 from .kernels.moments import MergeSizes, merge_task
 from .runtime.compile import compiled
 from .runtime.threads import Launch, launcher
@@ -66,3 +69,23 @@ def evaluate(rule: Rule, moments: Floats, options: tuple[float, ...] = ()) -> tu
     launch, sizes, constants = _plan_rule(rule, moments.shape[1], options)
     results = np.empty((2, moments.shape[1]))
     return results, launch((sizes, np.ascontiguousarray(moments), constants, results)) == NO_FAULT
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_split(affine: single.Affine, features: int) -> tuple[Launch, Array]:
+    kernel = compiled(split_task, int, fields_type(2), fields_type(single.ROWS, FLOAT32), affine)
+    return _launcher(kernel, features, 1), records.pack(features)
+
+
+def in_float32(curve_map: CurveMap, source: DType, target: DType) -> CurveMap:
+    """The same map with float32 parameters, if that keeps its precision between these types."""
+    if not (affine := single.affine_of(curve_map.curve, source, target)):
+        return curve_map
+    if "float32" not in curve_map.prepared:
+        rows = np.ascontiguousarray(curve_map.parameters)
+        launch, width = _plan_split(affine, rows.shape[1])
+        parts = np.empty((single.ROWS, rows.shape[1]), FLOAT32)
+        fits = launch((width, rows, parts)) == NO_FAULT
+        twin = CurveMap(single.linear, parts, (), None, curve_map.checked, curve_map.refused)
+        curve_map.prepared["float32"] = twin if fits else None
+    return curve_map.prepared["float32"] or curve_map

@@ -7,13 +7,14 @@ rows, and each thread every so-many-th row of it.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastnorm.core.layout import Axis, Layout, OperandTypes, ceil_div, continues, distance
 from fastnorm.core.types import Ints
 from .runtime import gpu
 
 BATCH = 4  # rows whose loads a thread has in flight together
+HELD = 32  # values that a thread can keep in registers between a fit and its map
 
 
 class Grid(NamedTuple):
@@ -40,6 +41,7 @@ class Launch(NamedTuple):
     """One launch. An array takes a second for samples that do not fill a vector."""
 
     grid: Grid
+    packed: Any  # the grid, ready for the driver
     offsets: Ints  # of its first element, in each operand
     vector: int
     owned: int  # features in a column
@@ -50,6 +52,13 @@ class Launch(NamedTuple):
         """How many partial results it leaves for each feature."""
         return ceil_div(self.grid.rows, self.grid.share) * self.grid.joined
 
+    @property
+    def holds_features(self) -> bool:
+        """Whether neighbouring threads can keep a whole feature in their registers."""
+        grid = self.grid
+        plain = grid.row_unit == self.owned == len(grid.reduced) == self.parts == 1
+        return plain and ceil_div(grid.rows, grid.row_threads) * self.vector <= HELD
+
 
 def power_of_two_within(n: int) -> int:
     return 1 << max(n, 1).bit_length() - 1
@@ -59,7 +68,9 @@ def _scaled(axis: Axis, factor: int) -> Axis:
     return Axis(axis.size // factor, tuple(stride * factor for stride in axis.strides))
 
 
-def _launch_for(layout: Layout, across: bool, vector: int, joined: int, blocks: int) -> Launch:
+def _launch_for(
+    layout: Layout, across: bool, vector: int, joined: int, blocks: int, whole: bool = False
+) -> Launch:
     line, run = layout.kept[0], layout.reduced[0]
     one_weight = (line if across else run).strides[2] == 0
     if across:
@@ -75,6 +86,8 @@ def _launch_for(layout: Layout, across: bool, vector: int, joined: int, blocks: 
         column_threads = min(power_of_two_within(2 * line.size - 1), gpu.WARP)
         row_threads = min(row_threads, gpu.THREADS // column_threads)
     else:
+        if whole:
+            row_threads = power_of_two_within(2 * ceil_div(run.size * vector, HELD) - 1)
         row_threads = min(max(row_threads, 2), gpu.THREADS)
     column_threads = gpu.THREADS // row_threads
     strips = ceil_div(columns, column_threads)
@@ -90,7 +103,7 @@ def _launch_for(layout: Layout, across: bool, vector: int, joined: int, blocks: 
     features = layout.kept[0].size, joined, layout.features
     axes = (tuple((axis.size, *axis.strides[::2]) for axis in each) for each in (kept, reduced))
     grid = Grid(strips * ceil_div(rows, share), columns, rows, share, *threads, *features, *axes)
-    return Launch(grid, (0, 0), vector, vector if across else 1, one_weight)
+    return Launch(grid, gpu.packed(grid), (0, 0), vector, vector if across else 1, one_weight)
 
 
 def _vectors_line_up(launch: Launch, lanes: Axis, operands: OperandTypes, addresses: Ints) -> bool:
@@ -125,11 +138,11 @@ def plan_launches(
     left_over = run.size % group
     feasible = run.size >= group and (joined == 1 or continues(line, run))
     if feasible and not (whole and (left_over or joined > 1)):
-        main = _launch_for(layout, across, vector, joined, blocks)
+        main = _launch_for(layout, across, vector, joined, blocks, whole)
         if _vectors_line_up(main, line if across else run, operands, addresses):
             if not left_over:
                 return (main,)
             rest = layout._replace(reduced=(Axis(left_over, run.strides), *layout.reduced[1:]))
             offsets = tuple(stride * (run.size - left_over) for stride in run.strides[::2])
             return main, _launch_for(rest, across, 1, 1, blocks)._replace(offsets=offsets)
-    return (_launch_for(layout, across, 1, 1, blocks),)
+    return (_launch_for(layout, across, 1, 1, blocks, whole),)

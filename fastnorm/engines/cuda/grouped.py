@@ -9,32 +9,21 @@ import numpy as np
 
 from fastnorm.arrays.device import DeviceArray
 from fastnorm.core.groups import Codes, in_order
-from fastnorm.core.layout import ceil_div
-from fastnorm.core.slabs import kept_items, matrix_shape, sample_slabs
+from fastnorm.core.slabs import matrix_shape
 from fastnorm.core.types import Array, DType, Floats, Ints, Slab
-from fastnorm.engines.groups import WithGroups
+from fastnorm.engines import scratch
+from fastnorm.engines.groups import CountsInGroups
 from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
 from fastnorm.formulas.moments import FIELDS, Measure, identity
-from . import strided
+from fastnorm.formulas.radix import Buckets, Tree
+from . import selection, strided
 from .kernels import grouped as kernels
+from .kernels import select
 from .runtime import gpu, memory
+from .strided import launch_threads, table_of
 
-_SHORTEST_PIECE, _SLAB_VALUES = 32, 2**26
-
-
-def table_of(x: DeviceArray, other: DeviceArray, axes: Ints) -> kernels.Table:
-    everything = list(zip(x.shape, x.strides, other.strides, strict=True))
-    both = kept_items(everything, axes), tuple(everything[axis] for axis in axes)
-    kept, reduced = (own[::-1] or ((1, 0, 0),) for own in both)
-    return kernels.Table(x.address, other.address, matrix_shape(x.shape, axes)[1], kept, reduced)
-
-
-def launch_threads(kernel: Any, device: int, stream: int, threads: int, *arguments: Any) -> None:
-    blocks = min(
-        ceil_div(threads, gpu.THREADS), strided.REDUCE_BLOCKS * gpu.multiprocessors(device)
-    )
-    kernel.launch(device, stream, blocks, *arguments)
+_SHORTEST_PIECE = 32
 
 
 def _pieces(starts: Codes) -> tuple[Codes, Codes]:
@@ -50,12 +39,12 @@ def _pieces(starts: Codes) -> tuple[Codes, Codes]:
     return np.append(bounds, starts[-1]), firsts
 
 
-class GroupedEngine(WithGroups):
+class GroupedEngine(CountsInGroups):
     def empty_like(self, x: Array, dtype: DType, /, *, order: Any, shape: Ints | None) -> Any:
         return strided.empty_like(x, dtype, order, shape)
 
     def slabs(self, x: Array, axes: Ints) -> Iterable[Slab]:
-        return sample_slabs(x, axes, max(_SLAB_VALUES // matrix_shape(x.shape, axes)[1], 1))
+        return scratch.sample_slabs(x, axes)
 
     def moments(
         self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
@@ -66,10 +55,10 @@ class GroupedEngine(WithGroups):
         parts, cells = (len(bounds) - 1) * features, self._groups * features
         with strided.working_on(x) as device:
             w = None if weights is None else strided.weights_on_device(weights, x, device)
-            plan = memory.upload(np.concatenate([firsts, bounds, order]), x.stream)
+            plan = memory.send(np.concatenate([firsts, bounds, order]), x)
             bounds_at = plan.address + firsts.nbytes
             room, total = (
-                memory.workspace(device, 8 * FIELDS * (cells + parts)),
+                memory.workspace(x, device, 8 * FIELDS * (cells + parts)),
                 np.empty((FIELDS, cells)),
             )
             partials = room.address + total.nbytes
@@ -81,7 +70,7 @@ class GroupedEngine(WithGroups):
                 bounds_at,
                 partials,
             )
-            launch_threads(kernel, device, x.stream, max(parts, 1), *arguments)
+            launch_threads(kernel, device, x.stream, parts, *arguments)
             joining = partials, parts, plan.address, features, cells, room.address
             launch_threads(kernels.groups_kernel(), device, x.stream, cells, *joining)
             gpu.copy_to_host(total, room.address, x.stream)
@@ -91,8 +80,10 @@ class GroupedEngine(WithGroups):
         def run(x: DeviceArray, mask: None, out: DeviceArray) -> None:
             with strided.working_on(x, out) as device:
                 if (key := ("cuda, in groups", device)) not in curve_map.prepared:
-                    curve_map.prepared[key] = memory.upload(curve_map.parameters, x.stream)
-                codes = memory.upload(self.codes(x, axes), x.stream)
+                    curve_map.prepared.setdefault(
+                        key, memory.upload(curve_map.parameters, x.stream)
+                    )
+                codes = memory.send(self.codes(x, axes), x)
                 fitted = curve_map.prepared[key].address, curve_map.parameters.shape[1]
                 arguments = (
                     table_of(x, out, axes),
@@ -105,6 +96,23 @@ class GroupedEngine(WithGroups):
                 launch = functools.partial(
                     launch_threads, kernel, device, x.stream, x.size, *arguments
                 )
-                strided.run_checked(launch, device, x.stream, out)
+                strided.run_checked(launch, device, x, out)
 
         return run
+
+    def _walk(self, x: DeviceArray, axes: Ints) -> selection.Walk:
+        def walk(device: int, options: tuple[Any, ...], *arguments: Any) -> None:
+            codes, kernel = (
+                memory.send(self.codes(x, axes), x),
+                select.grouped_visit_kernel(*options),
+            )
+            data = table_of(x, x, axes), x.size, codes.address
+            launch_threads(kernel, device, x.stream, x.size, *data, *arguments)
+
+        return walk
+
+    def histogram(self, x: Array, mask: Array, axes: Ints, tree: Tree) -> Any:
+        return selection.count_by(x, tree, self._walk(x, axes))
+
+    def collect(self, x: Array, mask: Array, axes: Ints, tree: Tree, buckets: Buckets) -> None:
+        selection.collect_by(x, tree, self._walk(x, axes), buckets)

@@ -1,13 +1,13 @@
-"""Launching the recipe kernel."""
+"""Launching the recipe kernels."""
 
 from collections.abc import Sequence
 
 from fastnorm.arrays.device import DeviceArray
 from fastnorm.core import layout, records
-from fastnorm.formulas.pixels import ColorPlan, ImagePlan
-from .kernels.resample import Output, resample_kernel
+from fastnorm.formulas.pixels import ColorPlan, ImagePlan, reach, working_type
+from .kernels.resample import HEADER, Output, TapTable, resample_kernel, taps_kernel
 from .runtime import gpu, memory
-from .strided import working_on
+from .strided import launch_threads, working_on
 
 
 def readable_images(batch: DeviceArray) -> DeviceArray:
@@ -20,8 +20,14 @@ def resample(
     images: Sequence[ImagePlan], color: ColorPlan, x: DeviceArray, out: DeviceArray
 ) -> None:
     plans, output = records.pack(*images), Output(out.address, *out.shape[:3], *out.strides)
-    size = plans.nbytes
-    with working_on(x, out) as device, memory.queued_workspace(device, x.stream, size) as address:
+    real, lines = working_type(x.dtype, out.dtype, color), output.height + output.width
+    taps = max(reach(span, image.filter) for image in images for span in (image.down, image.across))
+    entry_size = HEADER + layout.ceil_div((taps + 1) * real.itemsize, 8) * 8
+    size = plans.nbytes + output.images * lines * entry_size
+    with working_on(x, out) as device, memory.queued_workspace(x, device, size) as address:
+        memory.refuse_capture(x.stream)
         gpu.copy_to_device(address, plans, x.stream)
-        blocks = layout.ceil_div(output.images * output.height, 2)
-        resample_kernel(x.dtype, out.dtype).launch(device, x.stream, blocks, address, color, output)
+        table, on = TapTable(address + plans.nbytes, entry_size), (device, x.stream)
+        launch_threads(taps_kernel(real), *on, output.images * lines, address, output, table)
+        kernel, threads = resample_kernel(x.dtype, out.dtype, real), output.images * output.height
+        launch_threads(kernel, *on, threads * gpu.THREADS, address, color, output, table)

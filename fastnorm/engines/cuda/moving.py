@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fastnorm.arrays.device import DeviceArray, from_interface
+from fastnorm.arrays.device import DeviceArray
 from fastnorm.arrays.output import overlaps
-from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.layout import ceil_div
 from fastnorm.core.slabs import matrix_shape
 from fastnorm.core.types import Floats, Ints
-from fastnorm.engines.jobs import centering
+from fastnorm.engines import scratch
 from fastnorm.engines.moving import Scores, series_of
 from . import strided
-from .grouped import launch_threads, table_of
 from .kernels import moving as kernels
 from .runtime import gpu, memory
+from .strided import launch_threads, table_of
 
 SHORTEST_SEGMENT = 256  # rows
 _THREADS = 2**16  # which keep any card busy
@@ -41,8 +40,8 @@ class MovingEngine:
         batches = ceil_div(len(series), batch)
         with strided.working_on(x, out) as device:
             size = 8 * batches * scores.state_rows * table.features
-            room = memory.allocate(size) if states is None else memory.upload(states, x.stream)
-            sent = memory.upload(series if order is None else np.append(series, order), x.stream)
+            room = memory.borrow(x, size) if states is None else memory.send(states, x)
+            sent = memory.send(series if order is None else np.append(series, order), x)
             addresses = sent.address, sent.address + series.nbytes, room.address
             plan = kernels.Plan(*addresses, len(series), batch, scores.window, scores.state_rows)
             kernel = kernels.moving_kernel(x.dtype, out.dtype, scores.window > 0, order is not None)
@@ -51,14 +50,6 @@ class MovingEngine:
             )
             if (wanted := last if states is None else states) is not None:
                 gpu.copy_to_host(wanted, room.address + room.size - wanted.nbytes, x.stream)
-            gpu.synchronize(x.stream)
-
-    def _copy_of(self, x: DeviceArray) -> DeviceArray:
-        copy = from_interface(strided.empty_like(x, FLOAT64, "K", None))
-        strided.apply_map(
-            centering(np.zeros(1)), x, copy, tuple(range(len(x.shape))), checked=False
-        )
-        return copy
 
     def of_one_series(self, x: DeviceArray, out: DeviceArray, state: Floats, seen: int) -> None:
         scores, window, (rows, features) = (
@@ -73,7 +64,7 @@ class MovingEngine:
         if len(starts) > 1:
             slots, done = np.arange(len(starts)), int(starts[-1]) + length
             if window:  # a segment starts with a block, and fills its state from the block before
-                x = self._copy_of(x) if overlaps(x, out) else x
+                x = scratch.copy(x, scratch.like(x)) if overlaps(x, out) else x
                 self._run(x, out, series_of(0, lead, 0, seen, 0), state)
                 self._run(
                     x,
@@ -108,7 +99,7 @@ class MovingEngine:
 
     def blank(self, out: DeviceArray, rows: Any) -> None:
         with strided.working_on(out) as device:
-            table, sent = table_of(out, out, self._axes), memory.upload(rows, out.stream)
+            table, sent = table_of(out, out, self._axes), memory.send(rows, out)
             cells = len(rows) * table.features
             launch_threads(
                 kernels.blank_kernel(out.dtype),
@@ -119,4 +110,3 @@ class MovingEngine:
                 sent.address,
                 cells,
             )
-            gpu.synchronize(out.stream)

@@ -23,11 +23,14 @@ from fastnorm.core.slabs import (
     slabs,
 )
 from fastnorm.core.types import Array, DType, Floats, Ints, Slab
+from fastnorm.engines.cpu.summaries import merge_moments
 from fastnorm.engines.faults import FaultError, write_by_slabs
+from fastnorm.engines.groups import WithGroups
 from fastnorm.engines.jobs import CurveMap, Product
 from fastnorm.engines.protocol import DenseEngine, Mapper
 from fastnorm.formulas.moments import Measure, Moments, identity, merge, no_moments
 from . import products, strided
+from .grouped import GroupedEngine
 from .runtime import gpu, memory
 
 Result = TypeVar("Result")
@@ -83,7 +86,7 @@ _current = threading.local()  # holds the `stage` of each of the pipeline's thre
 
 @functools.cache
 def _pipeline(device: int) -> ThreadPoolExecutor:
-    with gpu.on_device(device):
+    with strided.OnDevice(device):
         stages = [_Stage(device) for _ in range(_STAGES)]
     return ThreadPoolExecutor(_STAGES, "fastnorm", lambda: setattr(_current, "stage", stages.pop()))
 
@@ -93,7 +96,7 @@ def _in_stages(work: Callable[[Slab], Result], todo: Iterable[Slab]) -> Iterator
     device = gpu.current_device()
 
     def run(slab: Slab) -> Result:
-        with gpu.on_device(device):
+        with strided.OnDevice(device):
             return work(slab)
 
     return prefetch.in_order(_pipeline(device), run, todo, 2 * _STAGES)
@@ -123,15 +126,20 @@ def _send_weights(weights: Array | None, slab: Slab) -> DeviceArray | None:
     return sent._replace(shape=weights[slab].shape, strides=strides)
 
 
-def _map(curve_map: CurveMap, axes: Ints, x: Array, mask: Array | None, out: Array) -> None:
+def _map_slabs(
+    apply: Callable[[Slab, DeviceArray, DeviceArray], None],
+    todo: Iterable[Slab],
+    x: Array,
+    mask: Array | None,
+    out: Array,
+) -> None:
     def write(slab: Slab, place: Slab) -> None:
-        part, values = curve_map.of_slab(x.shape, axes, slab), _send(x, mask, slab)
+        fill = functools.partial(apply, slab, _send(x, mask, slab))
         if mask is not None:
             np.copyto(out[place], x[slab], casting="unsafe", where=mask[slab])
-        apply = functools.partial(strided.apply_map, part, values, axes=axes, checked=True)
-        _current.stage.other.receive(out[place], apply, True if mask is None else ~mask[slab])
+        _current.stage.other.receive(out[place], fill, True if mask is None else ~mask[slab])
 
-    write_by_slabs(write, _slabs(x, mask, out), run=_in_stages)
+    write_by_slabs(write, todo, run=_in_stages)
 
 
 class StreamedEngine(DenseEngine):
@@ -150,7 +158,11 @@ class StreamedEngine(DenseEngine):
         return total.reshape(len(total), -1)
 
     def mapper(self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
-        return functools.partial(_map, curve_map, axes)
+        def apply(slab: Slab, values: DeviceArray, target: DeviceArray) -> None:
+            part = curve_map.of_slab(x.shape, axes, slab)
+            strided.apply_map(part, values, target, axes, checked=True)
+
+        return lambda x, mask, out: _map_slabs(apply, _slabs(x, mask, out), x, mask, out)
 
     def comoments(self, x: Array, weights: Array, axes: Ints, m: Moments) -> Floats:
         def multiply_out(slab: Slab) -> Floats:
@@ -168,3 +180,26 @@ class StreamedEngine(DenseEngine):
 
         slabs = _sample_slabs(x, axes, product.width)
         write_by_slabs(write, slabs, same_samples(axes, out_axes, out), _in_stages)
+
+
+class StreamedGroups(WithGroups):
+    def slabs(self, x: Array, axes: Ints) -> Iterable[Slab]:
+        return _sample_slabs(x, axes)
+
+    def _on_gpu(self, slab: Slab) -> GroupedEngine:
+        return GroupedEngine(self._codes, self._groups).of_slab(slab)
+
+    def moments(
+        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+    ) -> Floats:
+        def summarize(slab: Slab) -> Floats:
+            values, sent = _send(x, mask, slab), _send_weights(weights, slab)
+            return self._on_gpu(slab).moments(values, None, sent, axes, measure)
+
+        return functools.reduce(merge_moments, _in_stages(summarize, self.slabs(x, axes)))
+
+    def mapper(self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
+        def apply(slab: Slab, values: DeviceArray, target: DeviceArray) -> None:
+            self._on_gpu(slab).mapper(curve_map, values, None, target, axes)(values, None, target)
+
+        return lambda x, mask, out: _map_slabs(apply, self.slabs(x, axes), x, mask, out)

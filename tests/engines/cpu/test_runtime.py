@@ -131,8 +131,8 @@ def test_import_does_nothing(python):
         print("numba" in sys.modules)
         fn.stats, fn.fit, fn.standardize, fn.load
         from numba.np.ufunc import parallel
-        from fastnorm.engines.cpu.runtime import cache
-        print(parallel._is_initialized, threading.active_count(), len(cache._loaded))
+        from fastnorm.engines.cpu.runtime import compile
+        print(parallel._is_initialized, threading.active_count(), len(compile._loaded))
         print({"numba.cuda", "sklearn", "torch"} & set(sys.modules))
     """
     assert python(script).split() == ["False", "False", "1", "0", "set()"]

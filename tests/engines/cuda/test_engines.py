@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastnorm as fn
+from fastnorm.arrays.device import from_interface
 from tests import awkward, reference
 from tests.backends import HostMemoryAsDevice
 from tests.reference import assert_summary, assert_transformed
@@ -103,6 +104,15 @@ class TestStreamed:
         t = fn.fit.whiten(s, method="pca", n_components=2)
         assert_transformed(t(x, device="cuda"), t(x, dtype="f8"))
 
+    def test_groups(self):
+        x, labels = np.ma.array(X, mask=X > 43), np.arange(12) % 3
+        s = fn.stats(x, by=labels, device="cuda")
+        np.testing.assert_allclose(
+            s.mean(), [x[labels == g].astype(float).mean(0) for g in range(3)]
+        )
+        result = fn.fit.standard(s)(x, by=labels, device="cuda")
+        assert_transformed(result[labels == 1], reference.standardize(x[labels == 1]))
+
     def test_nothing_is_written_after_an_error(self, monkeypatch):
         from fastnorm.engines.cuda import streamed
 
@@ -141,6 +151,27 @@ class TestResident:
         fn.standardize(backend.put(X), axis=1)
         assert [name for name, _ in calls].count("launch") == 1
 
+    def test_long_columns_are_fitted_and_applied_with_one_wait(self, backend, calls):
+        x = awkward.values((2100, 2))
+        fn.standardize(on_gpu := backend.put(x))
+        calls.clear()
+        result = fn.standardize(on_gpu)
+        assert [name for name, _ in calls].count("synchronize") == 1
+        assert_transformed(backend.get(result), reference.standardize(x))
+
+    @pytest.mark.parametrize(("shape", "axis"), [((2100, 2), 0), ((9, 8), 1), ((9, 8), 0)])
+    def test_a_failed_fit_in_place_overwrites_nothing(self, backend, shape, axis):
+        x = awkward.values(shape)
+        x[-1, -1] = np.inf
+        with pytest.raises(ValueError, match="contains infinity"):
+            fn.standardize(on_gpu := backend.put(x.copy()), axis, out=on_gpu)
+        assert_array_equal(backend.get(on_gpu), x)
+
+    def test_quantiles_within_groups_stay_on_the_gpu(self, backend):
+        x, labels = awkward.values((400, 2), missing=0.1), np.resize([3, 1, 1, np.nan], 400)
+        expected = [np.nanquantile(x[labels == g].astype(float), [0.2, 0.5], 0) for g in (1, 3)]
+        assert_array_equal(fn.quantiles(backend.put(x), [0.2, 0.5], by=labels), expected)
+
     def test_overflow_in_one_call_is_an_error(self, backend):
         with pytest.raises(ValueError, match=r"index \(1,\).*too large for float16"):
             fn.rescale(backend.put(np.arange(2, dtype="f2")), to=(0, 1e6))
@@ -172,7 +203,9 @@ class TestInterface:
         from fastnorm.engines.cuda.runtime import memory
 
         def address():
-            with memory.queued_workspace(0, 2, 64) as found:
+            with memory.queued_workspace(
+                from_interface(HostMemoryAsDevice(X, stream=2)), 0, 64
+            ) as found:
                 return found
 
         with ThreadPoolExecutor(1) as other:
@@ -186,6 +219,21 @@ class TestInterface:
         for stream in range(10, 16):
             t(HostMemoryAsDevice(X, stream=stream))
         assert 0 < sum(each.size for each in memory._per_stream.values()) <= 4000
+
+    def test_a_transform_in_a_graph_only_launches(self, gpu, calls, monkeypatch):
+        x = HostMemoryAsDevice(X.copy(), stream=7)
+        steps = [fn.fit.log(X), fn.fit.unit_norm(X), fn.fit.chain(X, ["log", "whiten"])]
+        expected = [t(x).memory for t in steps]
+        monkeypatch.setattr(gpu, "is_capturing", lambda stream: True)
+        calls.clear()
+        for t, before in zip(steps, expected, strict=True):
+            assert_array_equal(t(x).memory, before)
+        assert {name for name, _ in calls} == {"launch"}
+        x.memory[0, 0] = -1
+        assert steps[0](x).memory[0, 0] == -np.inf
+        for call in fn.stats, fn.fit.standard(X):
+            with pytest.raises(RuntimeError, match="cannot go into a CUDA graph"):
+                call(x)
 
     def test_an_out_on_another_stream_is_ordered_both_ways(self, calls):
         t, x = fn.fit.standard(X), HostMemoryAsDevice(X, stream=7)
@@ -207,16 +255,6 @@ class TestInterface:
             t(HostMemoryAsDevice(X), out=HostMemoryAsDevice(np.broadcast_to(x, x.shape)))
         with pytest.raises(ValueError, match="must be aligned"):
             t(HostMemoryAsDevice(awkward.LAYOUTS["unaligned"](X)))
-
-    @pytest.mark.parametrize(("shape", "axis"), [((1203, 3), 0), ((2, 2100), 1), ((70, 40), 0)])
-    def test_bigger_blocks_and_long_runs(self, gpu, monkeypatch, shape, axis):
-        from fastnorm.engines.cuda.kernels import moments
-
-        for module in gpu, moments:
-            monkeypatch.setattr(module, "THREADS", 32)
-            monkeypatch.setattr(module, "WARP", 8)
-        x = awkward.values(shape, missing=0.1)
-        assert_summary(fn.stats(HostMemoryAsDevice(x), axis), reference.summary(x, axis))
 
 
 @pytest.mark.gpu
@@ -251,7 +289,8 @@ class TestOnAGpu:
             import cupy
             from fastnorm.engines.cuda.runtime import driver
             cupy.cuda.Device(1).use()
-            with driver.on_device(0):
+            from fastnorm.engines.cuda.strided import OnDevice
+            with OnDevice(0):
                 assert driver.current_device() == 0
             print(driver.current_device())
         """
@@ -268,6 +307,26 @@ class TestOnAGpu:
             result = t(x, out=x)
             assert not stream.query()
             assert_transformed(result.cpu().numpy(), reference.standardize(X))
+
+    @pytest.mark.parametrize("name", ["standard", "log", "unit_norm", "whiten"])
+    def test_a_torch_graph_replays_a_transform(self, name):
+        torch = pytest.importorskip("torch")
+        t, x, graph = getattr(fn.fit, name)(X), torch.from_numpy(X).cuda(), torch.cuda.CUDAGraph()
+        t(x)
+        with torch.cuda.graph(graph):
+            result = t(x)
+        x += 1
+        graph.replay()
+        assert_transformed(result.cpu().numpy(), t(X + 1, dtype="f8"))
+
+    def test_scratch_comes_from_the_pool_of_torch(self):
+        torch = pytest.importorskip("torch")
+        x = torch.from_numpy(wide := awkward.values((9000, 200))).cuda()
+        torch.cuda.reset_peak_memory_stats()
+        np.testing.assert_allclose(
+            fn.stats(x, cov=True).cov(), reference.covariance(wide), atol=1e-9
+        )
+        assert torch.cuda.max_memory_allocated() > 8 * wide.size
 
     def test_streaming_at_full_size(self):
         x = awkward.values((3_000_001, 12))

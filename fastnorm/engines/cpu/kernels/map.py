@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from fastnorm.engines.faults import NO_FAULT, UNUSABLE
+from fastnorm.formulas import single
 from fastnorm.formulas.curves import Curve, Predicate, Values, is_fault, never
 from fastnorm.formulas.moments import FIELDS, Measure, Moments
 from fastnorm.formulas.ops import NAN, formula, where
@@ -143,3 +144,17 @@ def rule_task(
         seen = m.weight > 0.0
         store_features(target, column, count, (where(seen, center, NAN), where(seen, scale, NAN)))
     return report
+
+
+@formula
+def split_task(
+    task: int, width: int, parameters: Matrix, out: Matrix, affine: single.Affine
+) -> int:
+    """Write a strip of features' parameters for `single.linear`."""
+    source, target = view_at(parameters, 0, 8 * width, 8), view_at(out, 0, 4 * width, 4)
+    for column in range(task * MAX_STRIP, min((task + 1) * MAX_STRIP, width), LANES):
+        center, gain = affine(load_features(source, column, width - column))
+        if first_true(single.is_extreme(center, gain)) < LANES:
+            return UNUSABLE
+        store_features(target, column, width - column, single.split(center, gain))
+    return NO_FAULT

@@ -149,7 +149,7 @@ def _store_row(mixed: Any, out: Matrix, image: ImagePlan, color: ColorPlan, pack
     """`out` has a row for each channel or, if `packed`, is one row of whole pixels."""
     width = image.across.size
     for x in range(0, width, LANES):
-        channels = output_pixel(_channels_at(mixed, 3 * x), image, color)
+        channels = output_pixel(_channels_at(mixed, 3 * x), image, color, np.float64)
         if packed:
             thirds = _interleaved(channels)
             for i in range(3):

@@ -1,1 +1,1 @@
-"""Compiling kernels, keeping them on disk, and running them on threads."""
+"""Compiling kernels, and running them on threads."""

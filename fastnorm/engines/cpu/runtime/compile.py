@@ -8,7 +8,6 @@ many. Arrays arrive as bare addresses, so their rank, order and flags cause no r
 import ctypes
 import functools
 import itertools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,12 +16,12 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from fastnorm.core import records
+from fastnorm.core import numba_internals, records
 from fastnorm.core.numba_internals import cgutils, compile_c_function
+from fastnorm.engines import cache
 from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.codec import I64, Builder, Value
 from ..simd.memory import MatrixType, make_matrix
-from .cache import KERNEL_PACKAGES, machine_code
 
 _SIGNATURE = types.int64(types.int64, types.int64, types.int64)
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
@@ -72,16 +71,26 @@ def _unpacker(parameters: tuple[Any, ...]) -> Any:
     return intrinsic(lambda typing, arrays: (_type_of(typing, parameters)(types.int64), emit))
 
 
-def _lasting_name(parameter: Any) -> str | None:
-    """A name that means the same code in any process that has the same kernel sources."""
-    if isinstance(parameter := getattr(parameter, "made_of", parameter), tuple):
-        names = list(map(_lasting_name, parameter))
-        return f"{type(parameter).__name__}{names}" if all(names) else None
-    if parameter is None or isinstance(parameter, types.Type | np.dtype | type | int):
-        return str(parameter)
-    module, name = parameter.__module__, parameter.__qualname__
-    is_global = getattr(sys.modules.get(module), name, None) is parameter
-    return f"{module}.{name}" if is_global and module.startswith(KERNEL_PACKAGES) else None
+_loaded: dict[str, tuple[str, Any]] = {}  # symbols and their libraries, which this keeps alive
+
+
+def machine_code(description: str, build: Callable[[str], Any], on_disk: bool = True) -> int:
+    """The address of the C function that `description` identifies.
+
+    If no cache has it, `build(name)` must compile it under that name.
+    """
+    name = f"kernel_{cache.digest(description)}"
+    with numba_internals.compiler_lock:
+        if name not in _loaded:
+            if on_disk and (kept := cache.read(name)):
+                symbol, library = kept[0], numba_internals.load_library(kept[1])
+            else:
+                symbol, library = build(name)
+                if on_disk:
+                    cache.write(name, (symbol, numba_internals.dump_library(library)))
+            _loaded[name] = symbol, library
+        symbol, library = _loaded[name]
+        return numba_internals.address_in(library, symbol)
 
 
 @functools.cache
@@ -105,7 +114,7 @@ def compiled(task: Callable[..., int], *parameters: Any) -> Any:
         run_tasks.__qualname__ = name
         return compile_c_function(run_tasks, _SIGNATURE, error_model="numpy")
 
-    name = _lasting_name((task, *parameters))  # a closure is known only by its identity
+    name = cache.lasting_name((task, *parameters))  # a closure is known only by its identity
     address = machine_code(name or repr((task, *parameters)), build, on_disk=bool(name))
     function: Any = _Kernel(address)
     function.address = address

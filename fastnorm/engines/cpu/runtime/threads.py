@@ -22,7 +22,7 @@ from fastnorm.core.numba_internals import compile_c_function, compiler_lock
 from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.codec import I64, Builder, Value
 from ..simd.vector import primitive
-from .cache import machine_code
+from .compile import machine_code
 
 Launch: TypeAlias = Callable[[tuple[Any, ...]], int]  # from a kernel's arrays to its report
 

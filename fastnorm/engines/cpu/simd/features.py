@@ -12,7 +12,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.numba_internals import cgutils, inline
-from fastnorm.core.types import Floats
+from fastnorm.core.types import DType, Floats
 from fastnorm.formulas import ops
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Value
 from .memory import Access, MatrixType, Spacing, make_matrix
@@ -28,8 +28,8 @@ def aligned(allocate: Callable[[int], Floats], *shape: int) -> Floats:
 
 
 @functools.cache
-def fields_type(rows: int) -> MatrixType:
-    return MatrixType(FLOAT64, Spacing.DENSE, rows)
+def fields_type(rows: int, dtype: DType = FLOAT64) -> MatrixType:
+    return MatrixType(dtype, Spacing.DENSE, rows)
 
 
 @intrinsic(prefer_literal=True)

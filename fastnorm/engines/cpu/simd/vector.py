@@ -14,7 +14,7 @@ from numba.extending import intrinsic, lower_builtin, lower_cast, models, regist
 
 from fastnorm.core.numba_internals import TARGET, AbstractTemplate, cgutils, infer_global
 from fastnorm.formulas import ops
-from fastnorm.formulas.codec import F64, I32, I64, Builder, Value, call_llvm
+from fastnorm.formulas.codec import F32, F64, I32, I64, Builder, Value, call_llvm
 
 _TRIPLE, _, _FEATURES = TARGET
 HAS_MASKS = "+avx512f" in _FEATURES  # before that, a masked store takes dozens of cycles
@@ -103,6 +103,9 @@ define(operator.or_, flags, flags, flags)(ir.IRBuilder.or_)
 define(operator.neg, reals, reals)(ir.IRBuilder.fneg)
 define(abs, reals, reals)(_llvm_function("fabs"))
 define(ops.sqrt, reals, reals)(_llvm_function("sqrt"))
+define(ops.nearest_single, reals, reals)(
+    lambda builder, x: builder.fpext(builder.fptrunc(x, vector_of(F32)), x.type)
+)
 define(ops.where, reals, flags, reals, reals)(ir.IRBuilder.select)
 
 

@@ -1,42 +1,84 @@
-"""Kernels that send each value through a curve, with given parameters or ones fitted on the way.
+"""Kernels that send each value through a curve.
 
-`faults` is the address of a cell that receives the lowest address of a fault. A kernel that
-is not `checked` leaves it alone, and writes a fault as the infinity that it is.
+`faults` is the address of a cell that receives the lowest address of a fault. If it is 0, or the
+kernel is not `checked`, a fault is written as the infinity that it is.
 """
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
-from numba import float64
-
-from fastnorm.core.dtypes import FLOAT64, overflow_limit
+from fastnorm.core.dtypes import FLOAT32, FLOAT64, overflow_limit
 from fastnorm.core.types import DType
 from fastnorm.engines.faults import UNUSABLE
-from fastnorm.engines.jobs import FitAndMap
+from fastnorm.formulas import single
 from fastnorm.formulas.curves import Curve, Values, is_fault
-from fastnorm.formulas.moments import FIELDS, Moments
-from fastnorm.formulas.rules import Limits, is_usable, is_within
+from fastnorm.formulas.ops import INF
 from ..grid import BATCH, Grid
-from ..runtime import cuda, gpu
-from . import indexing, moments
+from ..runtime import cuda, gpu, kernel
+from . import indexing
+from .indexing import ANY_LENGTH, read_integer, reals
 
-_atomic_min, _reals = gpu.atomic_min, gpu.viewer(FLOAT64)
+_atomic_min = gpu.atomic_min
 MAX_IN_REGISTERS = 4  # parameters of a feature; more are read from memory as they are needed
-ANY_LENGTH = 2**30  # of those, so that one kernel serves them all
 
 
-def _map_loop(
-    source: DType, target: DType, vector: int, owned: int, curve: Curve, checked: bool
-) -> Any:
-    load, store = indexing.batch_loader(source, vector), gpu.storer(target, vector)
-    limit, itemsize = overflow_limit(target), target.itemsize
+class Mapping(NamedTuple):
+    source: DType
+    target: DType
+    vector: int
+    owned: int  # features in a vector
+    curve: Curve
+    checked: bool
+
+    @property
+    def real(self) -> DType:
+        """The type of the arithmetic, and of the parameters."""
+        return FLOAT32 if self.curve is single.linear else FLOAT64
+
+    @property
+    def limit(self) -> float:
+        """The magnitude from which a result is stored as infinity."""
+        return INF if self.real == FLOAT32 else overflow_limit(self.target)
+
+
+@gpu.device_function
+def is_refused(faults: int) -> bool:
+    """Whether a kernel before this one could not fit some feature."""
+    return faults != 0 and read_integer(faults, 0) == UNUSABLE
+
+
+def vector_mapper(mapping: Mapping) -> Any:
+    """`map_vector(values, parameters, constants, address, faults)` stores a vector's results."""
+    _, target, vector, owned, curve, checked = mapping
+    real, store, itemsize = mapping.real, gpu.storer(target, vector), target.itemsize
+    limit, as_real = mapping.limit, real.type
 
     @gpu.device_function
-    def map_loop(
+    def map_vector(
+        values: Any, parameters: Any, constants: Values, address: int, faults: int
+    ) -> None:
+        results = cuda.local.array(vector, real)
+        for i in range(vector):
+            results[i] = curve(as_real(values[i]), parameters[i % owned], constants)
+        if checked and faults:
+            for i in range(vector):
+                if is_fault(values[i], results[i], limit):
+                    _atomic_min(faults, address + i * itemsize)
+                    results[i] = values[i]
+        store(address, results)
+
+    return map_vector
+
+
+def region_mapper(mapping: Mapping) -> Any:
+    """`map_region(parameters, constants, grid, own, x, out, faults)` does a thread's rows."""
+    vector, real, map_vector = mapping.vector, mapping.real, vector_mapper(mapping)
+    load = indexing.batch_loader(mapping.source, vector, real)
+
+    @gpu.device_function
+    def map_region(
         parameters: Any, constants: Values, grid: Grid, own: Any, x: int, out: int, faults: int
     ) -> None:
-        values = cuda.local.array((BATCH, vector), float64)
-        results = cuda.local.array(vector, float64)
+        values = cuda.local.array((BATCH, vector), real)
         x_step, out_step = indexing.row_steps(grid)
         row = own.start
         while row < own.stop:
@@ -46,31 +88,27 @@ def _map_loop(
                 for b in range(BATCH):
                     if done + b < run.rows:
                         address = run.other + (done + b) * out_step
-                        for i in range(vector):
-                            results[i] = curve(values[0, i], parameters[i % owned], constants)
-                            if checked and is_fault(values[0, i], results[i], limit):
-                                _atomic_min(faults, address + i * itemsize)
-                                results[i] = values[0, i]
-                        store(address, results)
+                        map_vector(values[0], parameters, constants, address, faults)
                     # Moving the batch up keeps it in registers even if this loop is not unrolled.
                     for later in range(1, BATCH):
                         for i in range(vector):
                             values[later - 1, i] = values[later, i]
             row = run.end
 
-    return map_loop
+    return map_region
 
 
-def _parameter_reader(owned: int, rows: int) -> Any:
+def _parameter_reader(owned: int, rows: int, real: DType) -> Any:
     """`read((fitted, grid, column))`: the parameters of each feature in a column."""
+    read, itemsize = indexing.reader(real, real), real.itemsize
 
     @gpu.device_function
     def read_row(row: int, at: tuple[int, int]) -> tuple[float]:
-        return (indexing.read_real(at[0], row * at[1]),)
+        return (read(at[0], row * at[1]),)
 
     @gpu.device_function
     def view_rows(at: tuple[int, int]) -> Any:
-        return (_reals(at[0], ANY_LENGTH, 8 * at[1]),)
+        return (reals(at[0], ANY_LENGTH, 8 * at[1]),)
 
     copy_rows = indexing.tuple_maker(min(rows, MAX_IN_REGISTERS), read_row)
     in_registers = gpu.device_function(lambda at: (copy_rows(at),))
@@ -80,59 +118,25 @@ def _parameter_reader(owned: int, rows: int) -> Any:
     def read_feature(k: int, at: tuple[int, Grid, int]) -> Any:
         fitted, grid, column = at
         feature = indexing.feature_of(column * owned + k, grid)[0]
-        return read_rows((fitted + 8 * feature, grid.features))
+        return read_rows((fitted + itemsize * feature, grid.features))
 
     return indexing.tuple_maker(owned, read_feature)
 
 
-@functools.cache
-def map_kernel(
-    source: DType, target: DType, vector: int, owned: int, curve: Curve, rows: int, checked: bool
-) -> Any:
-    map_loop = _map_loop(source, target, vector, owned, curve, checked)
-    read_parameters = _parameter_reader(owned, rows)
+@kernel
+def map_kernel(mapping: Mapping, rows: int) -> Any:
+    map_region, checked = region_mapper(mapping), mapping.checked
+    read_parameters = _parameter_reader(mapping.owned, rows, mapping.real)
 
     def transform(
         grid: Grid, x: int, out: int, fitted: int, constants: Values, faults: int
     ) -> None:
+        if checked and is_refused(faults):
+            return
         for task in range(cuda.blockIdx.x, grid.tasks, cuda.gridDim.x):
             own = indexing.assignment_of(task, grid)
             if own.column < grid.columns:
                 parameters = read_parameters((fitted, grid, own.column))
-                map_loop(parameters, constants, grid, own, x, out, faults)
+                map_region(parameters, constants, grid, own, x, out, faults)
 
-    return gpu.Kernel(transform)
-
-
-@functools.cache
-def fit_and_map_kernel(
-    source: DType, target: DType, vector: int, owned: int, job: FitAndMap
-) -> Any:
-    measure, rule, curve = job.measure, job.rule, job.curve
-    summarize = moments.summarizer(source, vector, owned, None, 1, measure)
-    map_loop = _map_loop(source, target, vector, owned, curve, checked=True)
-
-    @gpu.device_function
-    def fit_feature(k: int, given: tuple[Any, Values, Limits, int]) -> Any:
-        state, constants, limits, faults = given
-        m = Moments(*moments.get(state, k))
-        center, scale = rule(m, constants)
-        if not (is_usable(m, center, scale) & is_within(m, limits)):
-            _atomic_min(faults, UNUSABLE)
-        return ((center, 1.0 / scale),)
-
-    fit_features = indexing.tuple_maker(owned, fit_feature)
-
-    def fit_and_transform(
-        grid: Grid, x: int, out: int, constants: Values, limits: Limits, faults: int
-    ) -> None:
-        """Each block has whole features. An `out` of 0 is a dry run, to check that they fit."""
-        state = cuda.local.array((owned, FIELDS), float64)
-        for task in range(cuda.blockIdx.x, grid.tasks, cuda.gridDim.x):
-            own = indexing.assignment_of(task, grid)
-            summarize(state, grid, own, x, 0)
-            parameters = fit_features((state, constants, limits, faults))
-            if out:
-                map_loop(parameters, constants, grid, own, x, out, faults)
-
-    return gpu.Kernel(fit_and_transform)
+    return transform

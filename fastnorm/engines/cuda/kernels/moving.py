@@ -1,9 +1,6 @@
 """The kernel for moving z-scores: a thread walks down one feature of a batch of series."""
 
-import functools
 from typing import Any, NamedTuple
-
-from numba import float64
 
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.types import DType
@@ -11,10 +8,8 @@ from fastnorm.engines.moving import Access, Series, walks
 from fastnorm.formulas.moments import identity
 from fastnorm.formulas.moving import Rule
 from fastnorm.formulas.ops import NAN, formula
-from ..runtime import cuda, gpu
-from .grouped import Table, cells_of_thread, integers
-from .indexing import offsets
-from .map import ANY_LENGTH
+from ..runtime import gpu, kernel
+from .indexing import ANY_LENGTH, Table, cells_of_thread, integers, offsets, writer
 
 _load_series = gpu.record_loader(Series)
 Column = tuple[int, int]  # its first value's address, and the step to the next
@@ -31,7 +26,7 @@ class Plan(NamedTuple):
 
 
 def _column_access(dtype: DType) -> tuple[Any, Any]:
-    load, store = gpu.loader(dtype, 1), gpu.storer(dtype, 1)
+    load, store = gpu.loader(dtype, 1), writer(dtype, FLOAT64)
 
     @gpu.device_function
     def read(column: Column, row: int, count: int) -> float:
@@ -39,9 +34,7 @@ def _column_access(dtype: DType) -> tuple[Any, Any]:
 
     @gpu.device_function
     def write(column: Column, row: int, count: int, value: float) -> None:
-        cell = cuda.local.array(1, float64)
-        cell[0] = value
-        store(column[0] + row * column[1], cell)
+        store(column[0] + row * column[1], 0, value)
 
     return read, write
 
@@ -51,7 +44,7 @@ def _nothing(column: Column, row: int, count: int) -> None:
     return None
 
 
-@functools.cache
+@kernel
 def moving_kernel(source: DType, target: DType, windowed: bool, ordered: bool) -> Any:
     read, write = _column_access(source)[0], _column_access(target)[1]
     walk = walks(Access(read, write, *_column_access(FLOAT64), _nothing, identity))[not windowed]
@@ -71,10 +64,10 @@ def moving_kernel(source: DType, target: DType, windowed: bool, ordered: bool) -
                 state = plan.states + 8 * (own.slot * plan.state_rows * features + feature)
                 walk(x, out, (state, 8 * features), 1, own, order, plan.window, rule)
 
-    return gpu.Kernel(score)
+    return score
 
 
-@functools.cache
+@kernel
 def blank_kernel(target: DType) -> Any:
     write = _column_access(target)[1]
 
@@ -83,4 +76,4 @@ def blank_kernel(target: DType) -> Any:
             column = table.x + offsets(table.kept, cell % table.features)[0], table.reduced[0][1]
             write(column, integers(rows, ANY_LENGTH, 8)[cell // table.features], 1, NAN)
 
-    return gpu.Kernel(blank)
+    return blank

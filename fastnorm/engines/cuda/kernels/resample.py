@@ -1,15 +1,14 @@
-"""The recipe kernel: a thread for each output pixel, which reads just the pixels under it."""
+"""The recipe kernels: one lists the taps of each output row and column, and one gathers pixels."""
 
-import functools
 from typing import Any, NamedTuple
-
-from numba import float64
 
 from fastnorm.core.types import DType
 from fastnorm.formulas import pixels
-from ..runtime import cuda, gpu
+from ..runtime import cuda, gpu, kernel
+from .indexing import cells_of_thread, integers, read_integer, reader, writer
 
 THREADS = gpu.THREADS
+HEADER = 16  # bytes before an entry's weights: its first pixel, and their count, or 0 for padding
 _load_plan = gpu.record_loader(pixels.ImagePlan)
 
 
@@ -26,35 +25,72 @@ class Output(NamedTuple):
     channel_step: int
 
 
-@functools.cache
-def resample_kernel(source: DType, target: DType) -> Any:
-    load, store = gpu.loader(source, 1), gpu.storer(target, 1)
+class TapTable(NamedTuple):
+    """For each image, an entry for each output row and then for each column."""
 
-    def resample(plans: int, color: pixels.ColorPlan, out: Output) -> None:
+    address: int
+    entry_size: int
+
+
+@kernel
+def taps_kernel(real: DType) -> Any:
+    write = writer(real, real)
+
+    def list_taps(plans: int, out: Output, table: TapTable) -> None:
+        lines = out.height + out.width
+        for cell in cells_of_thread(out.images * lines):
+            image, index = _load_plan(plans, cell // lines), cell % lines
+            span = image.down
+            if index >= out.height:
+                span, index = image.across, lines - 1 - index if image.flip else index - out.height
+            taps, entry = (
+                pixels.taps_of(span, index, image.filter),
+                table.address + cell * table.entry_size,
+            )
+            header, share = integers(entry, 2, 8), 1.0 / pixels.taps_total(taps)
+            header[0] = taps.first
+            header[1] = 0 if pixels.is_padding(span, index) else taps.stop - taps.first
+            for k in range(taps.stop - taps.first):
+                write(entry + HEADER, k, pixels.tap_weight(taps, taps.first + k) * share)
+
+    return list_taps
+
+
+@kernel
+def resample_kernel(source: DType, target: DType, real: DType) -> Any:
+    read, read_weight, write = reader(source, real), reader(real, real), writer(target, real)
+    as_real = real.type
+
+    @gpu.device_function
+    def gather(image: pixels.ImagePlan, down: int, across: int) -> tuple[float, float, float]:
+        corner = image.address + read_integer(down, 0) * image.row_step
+        corner += read_integer(across, 0) * image.pixel_step
+        r = g = b = as_real(0)
+        for row in range(read_integer(down, 1)):
+            row_weight = read_weight(down + HEADER, row)
+            for column in range(read_integer(across, 1)):
+                weight = row_weight * read_weight(across + HEADER, column)
+                pixel = corner + row * image.row_step + column * image.pixel_step
+                r += weight * read(pixel, 0)
+                g += weight * read(pixel + image.channel_step, 0)
+                b += weight * read(pixel + 2 * image.channel_step, 0)
+        return r, g, b
+
+    def resample(plans: int, color: pixels.ColorPlan, out: Output, table: TapTable) -> None:
         """A block takes an output row at a time."""
-        height, width, cell = out.height, out.width, cuda.local.array(1, float64)
-        for line in range(cuda.blockIdx.x, out.images * height, cuda.gridDim.x):
-            image, y = _load_plan(plans, line // height), line % height
-            down = pixels.taps_of(image.down, y, image.filter)
-            for x in range(cuda.threadIdx.x, width, THREADS):
-                place = width - 1 - x if image.flip else x
-                across = pixels.taps_of(image.across, place, image.filter)
-                share = 1.0 / (pixels.taps_total(down) * pixels.taps_total(across))
-                r = g = b = 0.0
-                for row in range(down.first, down.stop):
-                    for column in range(across.first, across.stop):
-                        weight = pixels.tap_weight(down, row) * pixels.tap_weight(across, column)
-                        weight *= share
-                        pixel = image.address + row * image.row_step + column * image.pixel_step
-                        r += weight * load(pixel)[0]
-                        g += weight * load(pixel + image.channel_step)[0]
-                        b += weight * load(pixel + 2 * image.channel_step)[0]
-                if pixels.is_padding(image.down, y) or pixels.is_padding(image.across, place):
-                    r, g, b = color.fill
-                values = pixels.output_pixel((r, g, b), image, color)
-                start = out.address + line // height * out.image_step + y * out.row_step
+        fill = as_real(color.fill.r), as_real(color.fill.g), as_real(color.fill.b)
+        for line in range(cuda.blockIdx.x, out.images * out.height, cuda.gridDim.x):
+            index, y = line // out.height, line % out.height
+            image, start = _load_plan(plans, index), out.address + index * out.image_step
+            entries = table.address + index * (out.height + out.width) * table.entry_size
+            down = entries + y * table.entry_size
+            for x in range(cuda.threadIdx.x, out.width, THREADS):
+                across = entries + (out.height + x) * table.entry_size
+                inside = read_integer(down, 1) and read_integer(across, 1)
+                rgb = gather(image, down, across) if inside else fill
+                values = pixels.output_pixel(rgb, image, color, as_real)
+                pixel = start + y * out.row_step + x * out.pixel_step
                 for channel in range(3):
-                    cell[0] = values[channel]
-                    store(start + x * out.pixel_step + channel * out.channel_step, cell)
+                    write(pixel + channel * out.channel_step, 0, values[channel])
 
-    return gpu.Kernel(resample)
+    return resample

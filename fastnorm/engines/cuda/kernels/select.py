@@ -1,18 +1,19 @@
 """Kernels for order statistics: count or collect the values under each leaf of a tree."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnorm.core.dtypes import FLOAT64, INT32, exact_float
 from fastnorm.core.types import DType
 from fastnorm.formulas import radix
-from ..grid import Grid
-from ..runtime import cuda, gpu
-from .indexing import assignment_of, row_steps, run_at
+from ..grid import BATCH, Grid
+from ..runtime import cuda, gpu, kernel
+from . import indexing
+from .indexing import Table, read_integer, write_real
 
-_integers, _nodes, _reals = (gpu.viewer(np.dtype(name)) for name in ("i8", "i4", "f8"))
 _atomic_min, _atomic_increment = gpu.atomic_min, gpu.atomic_increment
+_read_node = indexing.reader(INT32, INT32)
 
 
 class DeviceTree(NamedTuple):
@@ -21,13 +22,13 @@ class DeviceTree(NamedTuple):
     roots: int
     children: int
     levels: int
-    nodes: int  # the length of `children`
+    features: int
     size: radix.TreeSize
 
 
 class DeviceHistograms(NamedTuple):
     address: int
-    copies: int
+    copies: int  # a power of two
 
 
 class DeviceBuckets(NamedTuple):
@@ -39,49 +40,83 @@ class DeviceBuckets(NamedTuple):
 @gpu.device_function
 def count(to: DeviceHistograms, x: float, leaf: int, slot: int, size: radix.TreeSize) -> None:
     """Blocks spread over several copies of the histogram, so that fewer contend for a counter."""
-    mine = to.address + 8 * (cuda.blockIdx.x % to.copies) * radix.histogram_length(size)
+    mine = to.address + 8 * (cuda.blockIdx.x & to.copies - 1) * radix.histogram_length(size)
     _atomic_increment(mine + 8 * slot)
     if size.depth >= radix.EXTREMES_DEPTH:
         extremes = mine + 8 * (size.leaves * radix.slots_per_node(size.bits) + 2 * leaf)
         key = radix.key_of(x)
-        seen = _integers(extremes, 2, 8)
-        if key < seen[0]:
+        if key < read_integer(extremes, 0):
             _atomic_min(extremes, key)
-        if ~key < seen[1]:
+        if ~key < read_integer(extremes, 1):
             _atomic_min(extremes + 8, ~key)
 
 
 @gpu.device_function
 def keep(to: DeviceBuckets, x: float, leaf: int, slot: int, size: radix.TreeSize) -> None:
-    cursors, ends, candidates = to
-    at = _atomic_increment(cursors + 8 * leaf)
-    if at < _integers(ends, leaf + 1, 8)[leaf]:
-        _reals(candidates, at + 1, 8)[at] = x
+    at = _atomic_increment(to.cursors + 8 * leaf)
+    if at < read_integer(to.ends, leaf):
+        write_real(to.values, at, x)
 
 
-@functools.cache
-def visit_kernel(dtype: DType, take: Any) -> Any:
-    """One value at a time, since the atomics set the pace and not the loads."""
-    load = gpu.loader(dtype, 1)
+@gpu.device_function
+def _root_of(tree: DeviceTree, feature: int) -> tuple[int, int, int]:
+    at, step = tree.roots + 8 * feature, tree.features
+    return read_integer(at, 0), read_integer(at, step), read_integer(at, 2 * step)
 
-    def visit(grid: Grid, x: int, unused: int, tree: DeviceTree, to: Any) -> None:
-        bits, depth, x_step = tree.size.bits, tree.size.depth, row_steps(grid)[0]
-        children, levels = _nodes(tree.children, tree.nodes, 4), _integers(tree.levels, depth, 8)
+
+def _visitor(take: Any, levels: int) -> Any:
+    """`visit(x, root, tree, to)`. `levels` is the tree's depth, or 2 for any greater one."""
+
+    @gpu.device_function
+    def visit(x: float, root: tuple[int, int, int], tree: DeviceTree, to: Any) -> None:
+        if x != x:
+            return
+        (node, least, shared), (bits, depth, _) = root, tree.size
+        digits, level = radix.digits_of(radix.key_of(x), least, shared), 0
+        if levels:  # the first level starts at 1
+            node, level = _read_node(tree.children + 4, radix.slot_of(node, digits, 0, bits)), 1
+            while levels > 1 and node and level < depth:
+                start = read_integer(tree.levels, level)
+                node = _read_node(tree.children, start + radix.slot_of(node, digits, level, bits))
+                level += 1
+        if node or not levels:
+            take(to, x, np.int64(node), radix.slot_of(node, digits, depth, bits), tree.size)
+
+    return visit
+
+
+@kernel
+def visit_kernel(dtype: DType, take: Any, levels: int) -> Any:
+    value_type, visit = exact_float(dtype), _visitor(take, levels)
+    load = indexing.batch_loader(dtype, 1, value_type)
+
+    def visit_all(grid: Grid, x: int, unused: int, tree: DeviceTree, to: Any) -> None:
+        values, step = cuda.local.array((BATCH, 1), value_type), indexing.row_steps(grid)[0]
         for task in range(cuda.blockIdx.x, grid.tasks, cuda.gridDim.x):
-            own = assignment_of(task, grid)
+            own = indexing.assignment_of(task, grid)
             row = own.start
             while row < own.stop:
-                run = run_at(row, own, grid, x, 0)
-                root = _integers(tree.roots + 8 * own.column, 3, 8 * grid.features)
-                for done in range(run.rows):
-                    value = load(run.x + done * x_step)[0]
-                    node = root[0] if value == value else 0
-                    digits = radix.digits_of(radix.key_of(value), root[1], root[2])
-                    for level in range(depth):
-                        node = children[levels[level] + radix.slot_of(node, digits, level, bits)]
-                    if node:
-                        slot = radix.slot_of(node, digits, depth, bits)
-                        take(to, value, np.int64(node), slot, tree.size)
+                run, root = indexing.run_at(row, own, grid, x, 0), _root_of(tree, own.column)
+                for done in range(0, run.rows, BATCH):
+                    load(values, run.x + done * step, step, run.rows - done)
+                    for b in range(BATCH):
+                        if done + b < run.rows:
+                            visit(values[b, 0], root, tree, to)
                 row = run.end
 
-    return gpu.Kernel(visit)
+    return visit_all
+
+
+@kernel
+def grouped_visit_kernel(dtype: DType, take: Any, levels: int) -> Any:
+    load, visit = gpu.loader(dtype, 1, FLOAT64), _visitor(take, levels)
+
+    def visit_all(table: Table, size: int, codes: int, tree: DeviceTree, to: Any) -> None:
+        for element in indexing.cells_of_thread(size):
+            sample, feature = indexing.split(element, table.features)
+            code = read_integer(codes, sample)
+            if code >= 0:
+                x = load(indexing.addresses(table, sample, feature)[0])[0]
+                visit(x, _root_of(tree, code * table.features + feature), tree, to)
+
+    return visit_all

@@ -4,7 +4,6 @@ The simulator has no intrinsics, shuffles or pointers, and spends an OS thread o
 thread, so blocks and grids are tiny here.
 """
 
-import contextlib
 import ctypes
 import itertools
 import sys
@@ -40,7 +39,7 @@ class _Shared:
 
     def array(self, shape: Ints, kind: Any) -> NDArray[Any]:
         caller = sys._getframe(1)  # noqa: SLF001
-        place = caller.f_code, caller.f_lineno, shape
+        place = caller.f_code, caller.f_lineno, shape, kind
         return self._arrays.setdefault(place, np.full(shape, np.nan, str(kind)))
 
 
@@ -61,12 +60,16 @@ cuda = _Cuda()
 
 
 class Kernel:
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], name: str | None = None) -> None:
         self._kernel = _numba_cuda.jit(np.errstate(all="ignore")(lambda *values: function(*values)))
 
     def launch(self, device: int, stream: int, blocks: int, *arguments: Any) -> None:
         with _one_at_a_time:
             self._kernel[min(blocks, 2), THREADS](*arguments)
+
+
+def packed(value: Any) -> Any:
+    return value
 
 
 def _memory(address: int, dtype: DType, count: int) -> NDArray[Any]:
@@ -76,12 +79,12 @@ def _memory(address: int, dtype: DType, count: int) -> NDArray[Any]:
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(int(address))), dtype)
 
 
-def loader(dtype: DType, count: int) -> Any:
+def loader(dtype: DType, count: int, to: DType = dtypes.FLOAT64) -> Any:
     def load(address: int) -> tuple[float, ...]:
         values = _memory(address, dtype, count)
         if dtype == dtypes.BFLOAT16:
             values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-        return tuple(values.astype(np.float64))
+        return tuple(values.astype(to))
 
     return load
 
@@ -147,8 +150,12 @@ def unavailable() -> str | None:
     return None
 
 
-def on_device(device: int) -> Any:
-    return contextlib.nullcontext()
+def enter(device: int) -> int | None:
+    return None
+
+
+def leave(callers: int | None) -> None:
+    """There is only one device."""
 
 
 def current_device() -> int:
@@ -165,6 +172,10 @@ def multiprocessors(device: int) -> int:
 
 def describe(device: int) -> str:
     return "Numba's simulator"
+
+
+def is_capturing(stream: int) -> bool:
+    return False
 
 
 def new_stream() -> tuple[int, Any]:
@@ -191,3 +202,4 @@ def copy_to_device(address: int, source: NDArray[Any], stream: int) -> None:
 
 def copy_to_host(target: NDArray[Any], address: int, stream: int) -> None:
     ctypes.memmove(target.ctypes.data, address, target.nbytes)
+    synchronize(stream)

@@ -31,10 +31,13 @@ class _Deflated:
         self._dataset, self._chunks, self._shuffled = dataset, dataset.chunks, dataset.shuffle
         self.shape, self.dtype = dataset.shape, dataset.dtype
         self._inflate = import_optional("imagecodecs", "compressed HDF5").deflate_decode
+        # h5py's own, which `read_direct_chunk` does not take in 3.15: HDF5 then corrupts its heap.
+        self._lock = _h5py().h5d.phil
 
     def _chunk(self, corner: tuple[int, ...]) -> NDArray[Any]:
         try:
-            skipped, data = self._dataset.id.read_direct_chunk(corner)
+            with self._lock:
+                skipped, data = self._dataset.id.read_direct_chunk(corner)
         except (RuntimeError, OSError):  # it was never written
             skipped = True
         if skipped:

@@ -1,4 +1,4 @@
-"""Machine code kept on disk between processes.
+"""Machine code for the CPU or a GPU, kept on disk between processes.
 
 Numba's own cache does not see edits to a formula in another file, raises when nothing is
 writable, and lets two processes swap their numbered entries. Here a file's path is a digest of
@@ -12,25 +12,24 @@ import pickle
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import llvmlite
 import numba
+import numpy as np
 
 from fastnorm.core import files, numba_internals
 
-Entry: TypeAlias = tuple[str, Any]  # a symbol, and Numba's library that holds it
-
-KERNEL_PACKAGES = "fastnorm.core", "fastnorm.formulas", "fastnorm.engines"
+_KERNEL_PACKAGES = "fastnorm.core", "fastnorm.formulas", "fastnorm.engines"
 _UNUSED_SECONDS = 30 * 24 * 3600
 _DIGITS = 32
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:_DIGITS]
 
 
@@ -44,10 +43,10 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
 
 
 # Read at import, so that an upgrade under a running process cannot mislabel its old code.
-_SOURCES = [each for package in KERNEL_PACKAGES for each in _sources(resources.files(package))]
+_SOURCES = [each for package in _KERNEL_PACKAGES for each in _sources(resources.files(package))]
 _OPTIONS = numba_internals.TARGET, int(numba.config.OPT), numba.config.BOUNDSCHECK
-_VERSION = _digest(_SOURCES, sys.version, numba.__version__, llvmlite.__version__, _OPTIONS)
-_INSTALL = _digest(__file__, sys.prefix, _OPTIONS)  # outlasts an upgrade
+_VERSION = digest(_SOURCES, sys.version, numba.__version__, llvmlite.__version__, _OPTIONS)
+_INSTALL = digest(__file__, sys.prefix, _OPTIONS)  # outlasts an upgrade
 
 
 @functools.cache
@@ -73,38 +72,30 @@ def _prune(folder: Path) -> None:
             shutil.rmtree(folder)
 
 
-def _read(path: Path) -> Entry | None:
+def lasting_name(part: Any) -> str | None:
+    """A name that means the same code in any process that has the same kernel sources."""
+    if isinstance(part := getattr(part, "made_of", part), tuple):
+        names = list(map(lasting_name, part))
+        return f"{type(part).__name__}{names}" if all(names) else None
+    if part is None or isinstance(part, numba.types.Type | np.dtype | type | int | float):
+        return str(part)
+    module, name = part.__module__, part.__qualname__
+    is_global = getattr(sys.modules.get(module), name, None) is part
+    return f"{module}.{name}" if is_global and module.startswith(_KERNEL_PACKAGES) else None
+
+
+def read(name: str) -> Any:
+    """What was written under `name`, or None."""
     with contextlib.suppress(OSError):
-        content = path.read_bytes()
+        content = (_folder() / f"{name}.nbc").read_bytes()
         checksum, payload = content[:32], content[32:]
         if hashlib.sha256(payload).digest() == checksum:
-            symbol, code = pickle.loads(payload)
-            return symbol, numba_internals.load_library(code)
+            return pickle.loads(payload)
     return None
 
 
-def _write(path: Path, symbol: str, library: Any) -> None:
-    payload = pickle.dumps((symbol, numba_internals.dump_library(library)))
-    with contextlib.suppress(OSError), files.replacing(path) as file:
-        file.write(hashlib.sha256(payload).digest() + payload)
-
-
-_loaded: dict[str, Entry] = {}  # also keeps each library's code alive
-
-
-def machine_code(description: str, build: Callable[[str], Entry], on_disk: bool = True) -> int:
-    """The address of the C function that `description` identifies.
-
-    If no cache has it, `build(name)` must compile it under that name.
-    """
-    name = f"kernel_{_digest(description)}"
-    with numba_internals.compiler_lock:
-        if name not in _loaded:
-            path = _folder() / f"{name}.nbc" if on_disk and _SOURCES else None
-            if not (entry := _read(path) if path else None):
-                entry = build(name)
-                if path:
-                    _write(path, *entry)
-            _loaded[name] = entry
-        symbol, library = _loaded[name]
-        return numba_internals.address_in(library, symbol)
+def write(name: str, code: Any) -> None:
+    if _SOURCES:
+        payload = pickle.dumps(code)
+        with contextlib.suppress(OSError), files.replacing(_folder() / f"{name}.nbc") as file:
+            file.write(hashlib.sha256(payload).digest() + payload)
