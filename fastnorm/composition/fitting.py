@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +31,7 @@ from fastnorm.statistics.summary import summarize_source
 from fastnorm.statistics.training import Training, checked_training
 from fastnorm.transform import Transform, selected
 
-Step: TypeAlias = str | Callable[..., Transform] | Sequence["Step"]
-Fitted = TypeVar("Fitted")
+type Step = str | Callable[..., Transform] | Sequence["Step"]
 
 SCALERS: dict[str, Callable[..., Any]] = {}
 _MIXING = "whiten", "unit_norm"
@@ -68,7 +67,7 @@ def _in_groups(
     return each.with_pooled(fit(whole, *arguments, **options))
 
 
-def for_each_variable(plain: Callable[..., Fitted]) -> Callable[..., Fitted]:
+def for_each_variable[Fitted](plain: Callable[..., Fitted]) -> Callable[..., Fitted]:
     """Let a fit take `by`, a dataset, or the dict of a dataset's statistics."""
 
     @functools.wraps(plain)
@@ -103,7 +102,7 @@ def _of_variables(fits: Mapping[str, Callable[[], Any]]) -> Variables:
     return Variables(parts)
 
 
-def scaler(fit: Callable[..., Fitted]) -> Callable[..., Fitted]:
+def scaler[Fitted](fit: Callable[..., Fitted]) -> Callable[..., Fitted]:
     """Also make its name a step."""
     SCALERS[fit.__name__] = wrapper = for_each_variable(fit)
     wrapper.__module__ = "fastnorm.fit"  # where a pickle finds it

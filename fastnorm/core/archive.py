@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import Any, BinaryIO, TypeAlias, TypeGuard, cast
+from typing import Any, BinaryIO, TypeGuard, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from fastnorm.core.schema import Schema
 from fastnorm.core.types import File, Floats, Names, PathLike
 
 VERSION = 2
-Members: TypeAlias = dict[str, Any]
+type Members = dict[str, Any]
 # What NumPy and zipfile raise for bytes that are not a whole, plain archive of arrays.
 _UNREADABLE = (
     *(ValueError, EOFError, OSError, MemoryError, OverflowError, RuntimeError),

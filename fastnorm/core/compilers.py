@@ -3,13 +3,11 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
-def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def uncompiled[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Make `torch.compile` end its graph at `function`, since it cannot follow it into Numba."""
 
     disabled: list[Callable[Arguments, Result]] = []

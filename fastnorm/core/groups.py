@@ -1,15 +1,15 @@
 """The sorted labels of groups of samples, and finding one set of them in another."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core.types import Names
 
-Codes: TypeAlias = NDArray[np.int64]  # each sample's place among the groups, or -1 for no label
-Column: TypeAlias = NDArray[Any]
+type Codes = NDArray[np.int64]  # each sample's place among the groups, or -1 for no label
+type Column = NDArray[Any]
 
 
 class Groups(NamedTuple):

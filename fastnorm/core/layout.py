@@ -5,7 +5,7 @@ Kernels number both in memory order, so they see Fortran and C order alike.
 """
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from fastnorm.core.types import DType, Ints
 
 # An array's element type and byte strides: all that a kernel is planned from, beside the shape.
-OperandType: TypeAlias = tuple[DType, Ints]
+type OperandType = tuple[DType, Ints]
 # A kernel's operands: the data, its mask, and the weights or the output.
-OperandTypes: TypeAlias = tuple[OperandType, OperandType | None, OperandType | None]
+type OperandTypes = tuple[OperandType, OperandType | None, OperandType | None]
 
 
 class Axis(NamedTuple):

@@ -4,15 +4,15 @@ import contextlib
 import functools
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core.dtypes import result_dtype
 
-Marks: TypeAlias = tuple[str, ...]  # a number is kept as its text
-MarksLike: TypeAlias = str | float | Iterable[str | float]
+type Marks = tuple[str, ...]  # a number is kept as its text
+type MarksLike = str | float | Iterable[str | float]
 
 
 def as_marks(missing: MarksLike) -> Marks:

@@ -5,15 +5,14 @@ import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 
-Item = TypeVar("Item")
 _END: Any = object()
 
 
-def in_order(
+def in_order[Item](
     pool: Executor, work: Callable[[Any], Item], inputs: Iterable[Any], ahead: int
 ) -> Iterator[Item]:
     """Like `pool.map`, with at most `ahead` results under way or waiting."""
@@ -33,7 +32,7 @@ def threads() -> int:
     return numba.config.NUMBA_NUM_THREADS
 
 
-def on_all_threads(
+def on_all_threads[Item](
     work: Callable[[Any], Item], inputs: Iterable[Any], ahead: int | None = None
 ) -> Generator[Item, None, None]:
     """`map`, in order, with only a few results in memory at once."""
@@ -41,7 +40,7 @@ def on_all_threads(
         yield from in_order(pool, work, inputs, min(ahead or 2 * threads(), 2 * threads()))
 
 
-def read_ahead(items: Generator[Item, None, None]) -> Iterator[Item]:
+def read_ahead[Item](items: Generator[Item, None, None]) -> Iterator[Item]:
     """Fetch each item on another thread while the one before is in use."""
     with contextlib.closing(items), ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, items, _END)

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from fastnorm.core.groups import Groups
 from fastnorm.core.labels import Labels
 from fastnorm.core.types import Axes, AxisLike, Ints, Names
 
-_Shape: TypeAlias = tuple[int | None, ...]
+type _Shape = tuple[int | None, ...]
 
 
 class Schema(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fastnorm.formulas.curves import Curve, Predicate, composed, linear, linear_
 from fastnorm.formulas.moments import BOTH_POWERS, Measure, Powers, identity
 from fastnorm.formulas.rules import POWERS, Limits, Rule
 
-Prepared: TypeAlias = dict[Any, Any]  # what engines derive from a job, such as a copy on a GPU
+type Prepared = dict[Any, Any]  # what engines derive from a job, such as a copy on a GPU
 
 
 class Domain(NamedTuple):

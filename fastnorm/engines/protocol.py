@@ -5,7 +5,7 @@ or weights have the shape of the data. Results that are returned are on the host
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from fastnorm.formulas.moments import Measure, Moments, identity
 from fastnorm.formulas.pixels import ColorPlan, ImagePlan
 from fastnorm.formulas.radix import Buckets, Tree
 
-Mapper: TypeAlias = Callable[[Array, Array | None, Array], None]  # (x, mask, out)
+type Mapper = Callable[[Array, Array | None, Array], None]  # (x, mask, out)
 
 
 class Engine(Protocol):

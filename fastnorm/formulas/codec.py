@@ -1,6 +1,6 @@
 """LLVM code that converts, in registers, between numbers and the bits of each stored type."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 
@@ -8,8 +8,8 @@ from fastnorm.core.dtypes import BFLOAT16, FLOAT64
 from fastnorm.core.numba_internals import cgutils
 from fastnorm.core.types import DType
 
-Value: TypeAlias = Any  # an LLVM value
-Builder: TypeAlias = Any
+type Value = Any  # an LLVM value
+type Builder = Any
 
 I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 _FLOATS = {2: ir.HalfType(), 4: F32, 8: F64}

@@ -8,14 +8,13 @@ outside a curve's domain gives infinity, which makes it a fault.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from fastnorm.formulas import normal, ops
 from fastnorm.formulas.ops import INF, NAN, Flag, Real, clip, formula, greater, lesser, sqrt, where
 
-Values: TypeAlias = Sequence[Real]
-Curve: TypeAlias = Callable[[Real, Values, Values], Real]
-Predicate: TypeAlias = Callable[[Real], Flag]  # picks inputs that are faults, whatever their result
+type Values = Sequence[Real]
+type Curve = Callable[[Real, Values, Values], Real]
+type Predicate = Callable[[Real], Flag]  # picks inputs that are faults, whatever their result
 
 # r * (1 / r) rounds to 1 or to this, the float64 just below it.
 _ALMOST_ONE = 1.0 - 2.0**-53

@@ -4,7 +4,7 @@ Chan, Golub and LeVeque, "Algorithms for computing the sample variance", 1983.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastnorm.formulas.ops import INF, NAN, Flag, Real, formula, greater, lesser, where
 
@@ -40,11 +40,11 @@ class Sums(NamedTuple):
 
 # The sums that a job needs beside the count and the range. Where it has no use for the first
 # power, there is no shift, and `m2` is the plain sum of squares about a mean of 0.
-Powers: TypeAlias = tuple[int, ...]
+type Powers = tuple[int, ...]
 BOTH_POWERS = 1, 2
 
 # A kernel takes the moments of `measure(x)`: of the values, or for a norm of their magnitudes.
-Measure: TypeAlias = Callable[[Real], Real]
+type Measure = Callable[[Real], Real]
 
 
 @formula

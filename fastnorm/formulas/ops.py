@@ -6,7 +6,7 @@ adds a vector form.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -14,15 +14,14 @@ from numba import types
 from fastnorm.core.numba_internals import inline
 
 # A float64, a NumPy array of them or a vector register of them; `Flag` is a comparison of two.
-Real: TypeAlias = Any
-Flag: TypeAlias = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Real = Any
+type Flag = Any
 
 INF = math.inf
 NAN = math.nan
 
 
-def formula(function: Function) -> Function:
+def formula[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels inline `function`, which stays callable from Python."""
     inline(function, lambda *arguments, **keywords: function)
     return function

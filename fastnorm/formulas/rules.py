@@ -5,13 +5,13 @@ one-call functions run it inside theirs.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastnorm.formulas.curves import Values
 from fastnorm.formulas.moments import Moments, Powers, mean_of, variance_of
 from fastnorm.formulas.ops import INF, NAN, Flag, Real, formula, greater, sqrt, where
 
-Rule: TypeAlias = Callable[[Moments, Values], tuple[Real, Real]]
+type Rule = Callable[[Moments, Values], tuple[Real, Real]]
 
 _FEW_ULP = 4 * 2.0**-52
 # A scale and its reciprocal are both normal numbers below this.

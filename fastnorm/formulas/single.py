@@ -5,7 +5,6 @@ far from it its rounding is relative to the result, so a result is within 1.5 ul
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from fastnorm.core import dtypes
 from fastnorm.core.types import DType
@@ -14,7 +13,7 @@ from fastnorm.formulas.curves import Curve, Values
 from fastnorm.formulas.ops import Flag, Real, fma, formula, nearest_single, where
 
 # From a curve's parameters to the centre and gain that do the same.
-Affine: TypeAlias = Callable[[Values], tuple[Real, Real]]
+type Affine = Callable[[Values], tuple[Real, Real]]
 
 ROWS = 4
 _EXTREME = 2.0**100

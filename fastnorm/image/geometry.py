@@ -4,16 +4,16 @@ import abc
 import math
 from dataclasses import dataclass
 from numbers import Integral
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from fastnorm.core.arguments import check_flags
 from fastnorm.formulas.pixels import CUBIC, LINEAR, PLAIN, Span
 
-Size: TypeAlias = int | tuple[int, int]  # a side, or (height, width)
-Box: TypeAlias = tuple[float, ...]  # top, left, bottom and right, as shares of the image
-Random: TypeAlias = np.random.Generator
+type Size = int | tuple[int, int]  # a side, or (height, width)
+type Box = tuple[float, ...]  # top, left, bottom and right, as shares of the image
+type Random = np.random.Generator
 _FLAGS = "antialias", "to_even", "pad", "inside"
 
 

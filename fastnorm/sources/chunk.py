@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from fastnorm.engines.cpu.sparse import copy_of_indices, may_have_repeats
 from fastnorm.engines.protocol import Engine
 
 # Transforms a chunk into `out`, or into a new array if that is None.
-ChunkFunction: TypeAlias = Callable[["Chunk", Data], Data]
+type ChunkFunction = Callable[["Chunk", Data], Data]
 _HEAD_CELLS = 2**14
 
 

@@ -26,16 +26,7 @@ from fastnorm.engines.cpu.runtime.threads import on_one_thread
 from fastnorm.sources.chunk import Chunk, ChunkFunction
 from fastnorm.sources.keys import keys_for, parts_of
 from fastnorm.sources.labelled import arranged, labelled_result
-from fastnorm.sources.source import (
-    NOT_A_TABLE,
-    Merge,
-    Reading,
-    Result,
-    Source,
-    Step,
-    Summarize,
-    merge_all,
-)
+from fastnorm.sources.source import NOT_A_TABLE, Merge, Reading, Source, Step, Summarize, merge_all
 from fastnorm.sources.weights import aligned_shape, by_dimension, by_label, by_position
 
 _FAN_IN = 8
@@ -125,7 +116,7 @@ class _Collection(Source):
     @abc.abstractmethod
     def _lazily(self, transform: Callable[..., Data], target: Schema | None) -> Data: ...
 
-    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+    def _fold[Result](self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         delayed, codes = sys.modules["dask"].delayed, self._codes()
         given = self.reading.weights
         weights = itertools.repeat(None) if given is None else self._weights(given)
@@ -270,7 +261,7 @@ class LazyDataArray(Source):
     def pieces(self) -> Iterable[Data]:
         return self._whole.pieces()
 
-    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+    def _fold[Result](self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         return self._whole.fold(summarize, merge)
 
     def _rebuilt(self, result: Data, target: Schema) -> Data:

@@ -11,7 +11,7 @@ from fastnorm.core.schema import Schema, spans
 from fastnorm.core.types import Array, Data
 from fastnorm.sources.chunk import Chunk, wanted_columns
 from fastnorm.sources.labelled import LabelledChunk
-from fastnorm.sources.source import Merge, Reading, Result, Source, Summarize
+from fastnorm.sources.source import Merge, Reading, Source, Summarize
 
 
 def features_of(schema: Schema, columns: Iterable[str], title: str) -> list[int]:
@@ -56,7 +56,7 @@ class View(NamedTuple):
     schema: Schema
 
 
-def _through(
+def _through[Result](
     reading: Reading, convert: Any, summarize: Summarize[Result], parent: Chunk
 ) -> Result | None:
     if not parent.x.size:
@@ -78,7 +78,7 @@ class Derived(Source):
         shape = tuple(1 if size is None else size for size in self.data.schema.shape)
         return self.reading.chunk(with_schema(np.zeros(shape), self.data.schema)).schema
 
-    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+    def _fold[Result](self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         if self.reading.weights is not None or self.reading.by is not None:
             raise TypeError("a step's data cannot be given weights or labels")
         through = functools.partial(_through, self.reading, self.data.convert, summarize)

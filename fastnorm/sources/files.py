@@ -20,7 +20,7 @@ from fastnorm.core.types import ColumnNames, Data, PathLike
 from fastnorm.engines.cpu.runtime.threads import beside_readers
 from fastnorm.sources.formats import arrays, images, tables
 from fastnorm.sources.formats.tables import Dialect, datasets
-from fastnorm.sources.source import Merge, Reading, Result, Source, Summarize
+from fastnorm.sources.source import Merge, Reading, Source, Summarize
 
 _FORMATS_OF_OPTIONS: dict[str, Sequence[str]] = {
     **dict.fromkeys(["delimiter", "header", "quote"], ("csv",)),
@@ -243,7 +243,7 @@ class FileSource(Source):
         super().__init__(data, reading._replace(choice=choice, marks=self.files.dialect.missing))
         self._versions = _versions(self.files.items)
 
-    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+    def _fold[Result](self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         try:
             with beside_readers():
                 return super()._fold(summarize, merge)

@@ -8,7 +8,7 @@ from fastnorm.core.types import Data
 from fastnorm.sources import items
 from fastnorm.sources.chunk import ChunkFunction
 from fastnorm.sources.keys import keys_of
-from fastnorm.sources.source import Reading, Result, Source, Summarize
+from fastnorm.sources.source import Reading, Source, Summarize
 from fastnorm.sources.weights import by_label
 
 
@@ -39,7 +39,7 @@ class InMemory(Source):
     def schema(self) -> Schema | None:
         return self.chunk.schema
 
-    def _fold(self, summarize: Summarize[Result], merge: Any) -> Result | None:
+    def _fold[Result](self, summarize: Summarize[Result], merge: Any) -> Result | None:
         return summarize(self.chunk)
 
     def map(self, function: ChunkFunction, target: Schema | None, out: Data = None) -> Data:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -21,10 +21,9 @@ from fastnorm.sources.keys import as_one_group, named_keys, names_in, with_keys
 from fastnorm.sources.labelled import DataArrayChunk
 from fastnorm.sources.weights import with_weights
 
-Result = TypeVar("Result")
-Summarize: TypeAlias = Callable[[Chunk], Result | None]
-Merge: TypeAlias = Callable[[Result, Result], Result]
-Step: TypeAlias = Callable[[Any, Chunk, Data], Data]
+type Summarize[Result] = Callable[[Chunk], Result | None]
+type Merge[Result] = Callable[[Result, Result], Result]
+type Step = Callable[[Any, Chunk, Data], Data]
 NOT_A_TABLE = "columns and exclude are for tables, and this data has no column names"
 
 
@@ -137,7 +136,7 @@ class Source(abc.ABC):
         with contextlib.closing(self._located()) as chunks:
             return next((chunk.schema for chunk in chunks if chunk.x.size), None)
 
-    def fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+    def fold[Result](self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         """One pass: merge the chunks' summaries, leaving out None. `merge` may reuse its first."""
         try:
             return self._fold(
@@ -149,7 +148,7 @@ class Source(abc.ABC):
             self.leave_out(found.names)
         return self.fold(summarize, merge)
 
-    def _fold(self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
+    def _fold[Result](self, summarize: Summarize[Result], merge: Merge[Result]) -> Result | None:
         return merge_all(merge, map(summarize, self.chunks()))
 
     def again(self, purpose: str) -> Self:
@@ -186,12 +185,12 @@ class Source(abc.ABC):
         return (chunk.map(function, target) for chunk in self.chunks())
 
 
-def _pooled(summarize: Summarize[Result], chunk: Chunk) -> Result | None:
+def _pooled[Result](summarize: Summarize[Result], chunk: Chunk) -> Result | None:
     chunk.keys = chunk.keys and as_one_group(chunk.keys)
     return summarize(chunk)
 
 
-def merge_all(merge: Merge[Result], parts: Iterable[Result | None]) -> Result | None:
+def merge_all[Result](merge: Merge[Result], parts: Iterable[Result | None]) -> Result | None:
     total = None
     for part in parts:
         if part is not None:

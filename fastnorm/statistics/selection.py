@@ -6,7 +6,7 @@ candidates remain, a last pass collects them and a quickselect finishes.
 """
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from fastnorm.formulas.radix import Buckets, Tree, TreeSize, merge_histograms, o
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.source import Source
 
-Integers: TypeAlias = NDArray[np.int64]
+type Integers = NDArray[np.int64]
 
 MAX_CANDIDATES = 2**20
 MAX_BINS = 2**19

@@ -2,13 +2,13 @@
 
 import collections
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastnorm.core.schema import listing
 from fastnorm.core.types import ColumnNames, Names
 
 # For each column of a table with its results: its place in the input, and among the results.
-Plan: TypeAlias = list[tuple[int | None, int | None]]
+type Plan = list[tuple[int | None, int | None]]
 
 
 class Choice(NamedTuple):

@@ -9,7 +9,7 @@ matrices. Vector lanes run *across* the features (a matrix row is a sample) or *
 import enum
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -63,8 +63,8 @@ _GEOMETRY = np.dtype(
     ]
 )
 GEOMETRY_TYPE = numba.from_dtype(_GEOMETRY)
-Geometry: TypeAlias = Any  # a record of that type, inside a kernel
-Operands: TypeAlias = tuple[Matrix, Matrix, Matrix]  # values, mask, and weights or output
+type Geometry = Any  # a record of that type, inside a kernel
+type Operands = tuple[Matrix, Matrix, Matrix]  # values, mask, and weights or output
 
 
 class Work(enum.Enum):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ FEW_CANDIDATES = 64  # they go to the host, to be selected among
 _MOST_COUNTERS = 2**17
 
 # Queues a pass over the data, given the device, the kernel's options and its last arguments.
-Walk: TypeAlias = Callable[[int, tuple[Any, ...], select.DeviceTree, Any], None]
+type Walk = Callable[[int, tuple[Any, ...], select.DeviceTree, Any], None]
 
 
 def _visit(

@@ -8,7 +8,6 @@ import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 
@@ -32,8 +31,6 @@ from fastnorm.formulas.moments import Measure, Moments, identity, merge, no_mome
 from . import products, strided
 from .grouped import GroupedEngine
 from .runtime import gpu, memory
-
-Result = TypeVar("Result")
 
 SLAB_BYTES = 32 * 2**20
 _STAGES = 3
@@ -91,7 +88,7 @@ def _pipeline(device: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_STAGES, "fastnorm", lambda: setattr(_current, "stage", stages.pop()))
 
 
-def _in_stages(work: Callable[[Slab], Result], todo: Iterable[Slab]) -> Iterator[Result]:
+def _in_stages[Result](work: Callable[[Slab], Result], todo: Iterable[Slab]) -> Iterator[Result]:
     """Like `map`, on the pipeline's threads, with only a few slabs under way at once."""
     device = gpu.current_device()
 

@@ -1,7 +1,7 @@
 """Kernels that send each value through a curve, with given parameters or ones fitted on the way."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastnorm.engines.faults import NO_FAULT, UNUSABLE
 from fastnorm.formulas import single
@@ -25,7 +25,7 @@ class CurveCall(NamedTuple):
     refused: Predicate = never
 
 
-MapLoop: TypeAlias = Callable[[Operands, Matrix, CurveCall, int, int, int], int]
+type MapLoop = Callable[[Operands, Matrix, CurveCall, int, int, int], int]
 
 
 @formula

@@ -5,7 +5,7 @@ its first values and then merged into the running moments.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from fastnorm.core.types import Ints
 from fastnorm.engines.faults import NO_FAULT
@@ -48,7 +48,7 @@ class Inputs(NamedTuple):
     measure: Measure
 
 
-SumLoop: TypeAlias = Callable[[Matrix, Inputs, Geometry, int, int], None]
+type SumLoop = Callable[[Matrix, Inputs, Geometry, int, int], None]
 
 AHEAD = 64 * LANES  # elements between a load in memory order and its prefetch
 _ATTEMPTS = 4

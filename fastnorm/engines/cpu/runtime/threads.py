@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -24,7 +24,7 @@ from fastnorm.formulas.codec import I64, Builder, Value
 from ..simd.vector import primitive
 from .compile import machine_code
 
-Launch: TypeAlias = Callable[[tuple[Any, ...]], int]  # from a kernel's arrays to its report
+type Launch = Callable[[tuple[Any, ...]], int]  # from a kernel's arrays to its report
 
 PARALLEL_BYTES = 256 * 1024  # below this, waking threads costs more than it saves
 BATCH_BYTES = 2**27  # a thread's work between returns to Python, which alone can notice Ctrl-C

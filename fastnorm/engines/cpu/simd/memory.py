@@ -9,7 +9,7 @@ import enum
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -21,7 +21,7 @@ from fastnorm.core.types import DType
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Codec, Value, call_llvm
 from .vector import HAS_HALF, HAS_MASKS, LANES, primitive, reals, shuffle, splat, vector_of
 
-Matrix: TypeAlias = Any  # a value of MatrixType, inside a kernel
+type Matrix = Any  # a value of MatrixType, inside a kernel
 _INDEX = types.intp
 
 

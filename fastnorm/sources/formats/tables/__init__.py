@@ -4,12 +4,12 @@ import abc
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from fastnorm.core.optional import import_optional
 
-Table: TypeAlias = Any  # an Arrow table
-Part: TypeAlias = Callable[[], Table]  # reads some rows, on any thread
+type Table = Any  # an Arrow table
+type Part = Callable[[], Table]  # reads some rows, on any thread
 
 _PLAIN = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".dat", ".data"], "csv"),

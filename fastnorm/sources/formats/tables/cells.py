@@ -1,7 +1,7 @@
 """Columns of text: which hold measurements, and their numbers. Arrow parses those."""
 
 import contextlib
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from fastnorm.arrays.frames.arrow import joined
 from fastnorm.core.dtypes import EXACT_INTEGERS
 from . import Dialect
 
-Column: TypeAlias = Any
+type Column = Any
 
 MISSING = "", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 from urllib.parse import unquote
 
 from . import format_of
 
 # For each key, its value as text and the type that all of that key's values have.
-Partition: TypeAlias = dict[str, tuple[str | None, str]]
+type Partition = dict[str, tuple[str | None, str]]
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 

@@ -5,7 +5,7 @@ import contextlib
 import io
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from . import COMPRESSIONS, Table
 BLOCK_BYTES = 2**21
 LONGEST_RECORD = 2**26
 # How many of the bytes make whole records, given whether the file ends there.
-Cut: TypeAlias = Callable[[bytes, bool], int]
+type Cut = Callable[[bytes, bool], int]
 
 
 class MalformedError(Exception):
