@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnorm.arrays.frames.choice import choice_of
-from fastnorm.composition.fitting import chain, each, scaler
+from fastnorm.composition.fitting import chain, each
+from fastnorm.composition.scalers import scaler
 from fastnorm.core import arguments, schema
 from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats
 from fastnorm.formulas import moments, rules

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import fastnorm as fn
-from fastnorm.composition.fitting import SCALERS
+from fastnorm.composition.scalers import SCALERS
 from fastnorm.core import files
 
 

@@ -1,7 +1,6 @@
-"""Fitting a chain, a plan for columns, and each variable of a dataset."""
+"""Fitting a chain, and a plan for columns or variables."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.composition.chain import chain as chained
 from fastnorm.composition.each import Each, Part, gathered
 from fastnorm.composition.passes import run_together
+from fastnorm.composition.scalers import MIXING, SCALERS, fit_variables, takes_groups_and_datasets
 from fastnorm.composition.variables import Variables
 from fastnorm.core.compilers import uncompiled
 from fastnorm.core.schema import Schema, as_axes
@@ -23,90 +23,14 @@ from fastnorm.sources import open_source
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.datasets import variables_of
 from fastnorm.sources.derived import View, features_of, with_schema
-from fastnorm.sources.keys import Grouped
 from fastnorm.sources.memory import InMemory
 from fastnorm.sources.source import Reading, Source
 from fastnorm.statistics import Stats
 from fastnorm.statistics.summary import summarize_source
-from fastnorm.statistics.training import Training, checked_training
+from fastnorm.statistics.training import checked_training
 from fastnorm.transform import Transform, selected
 
 type Step = str | Callable[..., Transform] | Sequence["Step"]
-
-SCALERS: dict[str, Callable[..., Any]] = {}
-_MIXING = "whiten", "unit_norm"
-
-
-def _in_groups(
-    fit: Callable[..., Any], by: Data, unseen: str, data: Data, *arguments: Any, **options: Any
-) -> Any:
-    if unseen not in ("error", "pooled"):
-        raise ValueError(f"unseen must be 'error' or 'pooled', not {unseen!r}")
-    summary = data.summary() if isinstance(data, Stats) else None
-    grouped = by is not None or (summary and summary.schema.groups)
-    if (summary and by is not None) or (unseen == "pooled" and not grouped):
-        raise ValueError(
-            "by must be given when the statistics are taken" if grouped else "unseen needs by"
-        )
-    if not grouped:
-        return fit(data, *arguments, **options)
-    if fit.__name__ in (*_MIXING, "chain", "each"):
-        raise ValueError(f"by is for the element-wise scalers, and not for {fit.__name__}")
-    if unseen == "pooled" and (isinstance(data, Iterator) or isinstance(by, Iterator)):
-        raise TypeError(
-            "unseen='pooled' reads the data twice; for an iterator, fit to its stats(by=...)"
-        )
-    each = fit(data if summary else Grouped(data, by), *arguments, **options)
-    if unseen == "error":
-        return each
-    whole = (
-        Stats(data.axis).add_summary(summary.pooled())
-        if summary
-        else Grouped(data, by, pooled=True)
-    )
-    return each.with_pooled(fit(whole, *arguments, **options))
-
-
-def for_each_variable[Fitted](plain: Callable[..., Fitted]) -> Callable[..., Fitted]:
-    """Let a fit take `by`, a dataset, or the dict of a dataset's statistics."""
-
-    @functools.wraps(plain)
-    def wrapper(*arguments: Any, by: Data = None, unseen: str = "error", **options: Any) -> Any:
-        fit = functools.partial(_in_groups, plain, by, unseen)
-        data = arguments[0] if arguments else options.get("data")
-        if type(data) is np.ndarray or isinstance(data, Stats | Training):
-            return fit(*arguments, **options)
-        given = inspect.signature(plain).bind(*arguments, **options).arguments
-        choice = choice_of(given.get("columns"), given.get("exclude"))
-        if isinstance(data, Mapping) and data and all(isinstance(s, Stats) for s in data.values()):
-            return Variables({name: fit(**given | {"data": s}) for name, s in data.items()})
-        if (variables := variables_of(data, as_axes(given.get("axis", 0)), choice)) is None:
-            return fit(*arguments, **options)
-        rest = {name: value for name, value in given.items() if name not in ("columns", "exclude")}
-        fits = {
-            n: functools.partial(fit, **rest | {"data": x, "axis": axes})
-            for n, (x, axes) in variables.items()
-        }
-        return _of_variables(fits)
-
-    return uncompiled(wrapper)
-
-
-def _of_variables(fits: Mapping[str, Callable[[], Any]]) -> Variables:
-    parts = {}
-    for name, fit in fits.items():
-        try:
-            parts[name] = fit()
-        except ValueError as error:
-            raise ValueError(f"in the variable {name!r}, {error}") from None
-    return Variables(parts)
-
-
-def scaler[Fitted](fit: Callable[..., Fitted]) -> Callable[..., Fitted]:
-    """Also make its name a step."""
-    SCALERS[fit.__name__] = wrapper = for_each_variable(fit)
-    wrapper.__module__ = "fastnorm.fit"  # where a pickle finds it
-    return wrapper
 
 
 def _function(step: Step) -> Callable[..., Transform]:
@@ -147,7 +71,7 @@ def _repeatable(data: Data, reading: Reading, purpose: str) -> Source:
     return open_source(data, reading).again(purpose)
 
 
-@for_each_variable
+@takes_groups_and_datasets
 def chain(
     data: Data,
     steps: Sequence[Step],
@@ -206,7 +130,7 @@ def _groups(plan: Mapping[Any, Step | None]) -> list[tuple[tuple[Any, ...], Step
                 raise ValueError(f"the plan has the column {column!r} twice")
             seen.add(column)
         names = tuple(step) if isinstance(step, list | tuple) else (step,)
-        alike = all(isinstance(name, str) and name not in _MIXING for name in names)
+        alike = all(isinstance(name, str) and name not in MIXING for name in names)
         same = names if alike else len(groups)
         groups[same] = groups.get(same, ((),))[0] + keys, step
     return list(groups.values())
@@ -221,7 +145,7 @@ def _each_variable(
     variables = (variables_of(data, axes, Choice(tuple(steps))) or {}) if steps else {}
     variables = others | variables if default else variables
     steps = {name: steps.get(name, default) for name in variables}
-    return _of_variables(
+    return fit_variables(
         {
             name: functools.partial(_fitted, _function(step), *variables[name])
             for name, step in steps.items()

@@ -15,7 +15,7 @@ from scipy import sparse
 
 import fastnorm as fn
 from fastnorm import cli
-from fastnorm.composition.fitting import SCALERS
+from fastnorm.composition.scalers import SCALERS
 from tests.reference import assert_transformed
 from tests.scaling.test_distributions import reloaded
 
