@@ -17,6 +17,7 @@ from fastnorm.core import arguments, schema
 from fastnorm.core.compilers import uncompiled
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats, FloatType
+from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import FitAndMap
 from fastnorm.formulas import curves, rules
@@ -76,14 +77,18 @@ def _map_chunk(method: Method, dtype: Any, chunk: Chunk, out: Data) -> Data:
 
 @np.errstate(all="ignore")
 def norms(method: Method, data: Data, axis: int) -> Floats:
-    """What one of `NORMS` divides by: the largest magnitude over its own result."""
+    """What one of `NORMS` divides by."""
 
-    def peaks(values: Data) -> Floats:
+    def moments_of(values: Data) -> Floats:
         x = as_chunk(values, "x").x
-        return Moments(*engines.choose(x).moments(x, None, None, (axis,), magnitude)).high
+        return engines.choose(x).moments(x, None, None, (axis,), magnitude)
 
-    before = peaks(data)
-    return np.where(before > 0, before / peaks(fit_and_apply(method, data, axis, None, FLOAT64)), 1)
+    (factor, divisor), usable = evaluate(method.job.rule, moments := moments_of(data))
+    peak = Moments(*moments).high
+    if not usable:  # its powers are out of range, so take the peak over its own result
+        after = moments_of(fit_and_apply(method, data, axis, None, FLOAT64))
+        factor, divisor = Moments(*after).high, peak
+    return np.where(peak > 0, divisor / factor, 1)
 
 
 @uncompiled

@@ -25,12 +25,14 @@ def test_maps():
 
 
 def test_quantiles():
+    assert_array_equal(fn.quantiles([X], 0.3), np.quantile(X.astype(float), 0.3, 0))
     assert_array_equal(fn.quantiles(X, [0.1, 0.5]), np.quantile(X.astype(float), [0.1, 0.5], 0))
 
 
 def test_matrix_products():
     assert_allclose(fn.stats(X, cov=True).cov(), reference.covariance(X), atol=1e-11)
-    reference.assert_transformed(fn.whiten(X), reference.whiten(X, "zca", 0))
+    for x in X, np.asfortranarray(X):
+        reference.assert_transformed(fn.whiten(x), reference.whiten(X, "zca", 0))
 
 
 def test_sparse_matrices():

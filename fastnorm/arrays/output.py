@@ -65,9 +65,11 @@ def overlaps(a: Array, b: Array) -> bool:
 def _overlaps_unevenly(a: Array, b: Array) -> bool:
     """Whether two arrays share memory other than element for element."""
     a, b = _on_host(a), _on_host(b)
+    if not np.shares_memory(a, b):
+        return False
     steps = zip(a.shape, a.strides, b.strides, strict=False)
     alike = (a.ctypes.data, a.shape, a.itemsize) == (b.ctypes.data, b.shape, b.itemsize)
-    return np.shares_memory(a, b) and not (alike and all(n == 1 or i == j for n, i, j in steps))
+    return not (alike and all(n == 1 or i == j for n, i, j in steps))
 
 
 def check_out(target: Array, x: Array, dtype: DType | None, shape: Ints) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from fastnorm.core.types import Ints, Slab
+from fastnorm.core.types import Array, Ints, Slab
 
 
 def _innermost_first(strides: Ints) -> list[int]:
@@ -73,3 +73,15 @@ def matrix_strides(shape: Ints, reduced: Ints, itemsize: int) -> Ints:
 @functools.lru_cache(maxsize=256)
 def matrix_shape(shape: Ints, reduced: Ints) -> tuple[int, int]:
     return math.prod(shape[axis] for axis in reduced), math.prod(kept_items(shape, reduced))
+
+
+def flattened(x: Array, axes: Ints) -> Array | None:
+    """`x` as (samples, features), if that is a view."""
+    if x.ndim == 2 and axes == (0,):
+        return x
+    kept = kept_items(range(x.ndim), axes)
+    for group in axes, kept:
+        steps = [(x.shape[axis], x.strides[axis]) for axis in group if x.shape[axis] != 1]
+        if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(steps)):
+            return None
+    return x.transpose((*axes, *kept)).reshape(matrix_shape(x.shape, axes))

@@ -14,6 +14,8 @@ from fastnorm.formulas.rules import POWERS, Limits, Rule
 
 type Prepared = dict[Any, Any]  # what engines derive from a job, such as a copy on a GPU
 
+_MOST_LAYOUTS = 32
+
 
 class Domain(NamedTuple):
     """The values that a curve accepts, if it does not accept them all."""
@@ -33,6 +35,15 @@ class CurveMap:
     checked: bool = False  # whether to report overflow even if that means waiting for a GPU
     refused: Predicate = never  # heeded on the CPU only
     prepared: Prepared = field(default_factory=dict)
+    layouts: Prepared = field(default_factory=dict, init=False)  # likewise, for recent arrays
+
+    def remembered[Plan](self, layout: Any, make: Callable[..., Plan], *arguments: Any) -> Plan:
+        """`make(self, *arguments)`, unless that was done lately for the same `layout`."""
+        if (plan := self.layouts.get(layout)) is None:
+            if len(self.layouts) >= _MOST_LAYOUTS:
+                self.layouts.clear()
+            plan = self.layouts[layout] = make(self, *arguments)
+        return plan
 
     def of_slab(self, shape: Ints, axes: Ints, slab: Slab) -> "CurveMap":
         """The map for the features in one slab of an array."""

@@ -5,7 +5,6 @@ have two parameters: a centre and a gain going forward, a centre and a scale goi
 outside a curve's domain gives infinity, which makes it a fault.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -203,15 +202,13 @@ def normal_polyline_inverse(y: Real, feature: Values, constants: Values) -> Real
     return polyline(normal.share_below(y), feature, constants)
 
 
-@functools.cache
+@ops.family
 def composed(first: Curve, second: Curve, rows: int, count: int) -> Curve:
     """One after the other. The first has `rows` parameters and `count` constants."""
 
-    @formula
     def curve(x: Real, feature: Values, constants: Values) -> Real:
         between = first(x, feature, constants)
         y = second(between, feature[rows:], constants[count:])
         return where(is_fault(x, between, INF), between, y)
 
-    setattr(curve, "made_of", (composed, first, second, rows, count))  # noqa: B010  (its cached name)
     return curve

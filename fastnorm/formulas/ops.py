@@ -4,6 +4,7 @@ Each is a NumPy call when interpreted and a scalar operation when compiled; the 
 adds a vector form.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +26,19 @@ def formula[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels inline `function`, which stays callable from Python."""
     inline(function, lambda *arguments, **keywords: function)
     return function
+
+
+def family(make: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that makes formulas. Each is made once, and named by what it was made of."""
+
+    @functools.cache
+    @functools.wraps(make)
+    def member(*options: Any) -> Any:
+        made = formula(make(*options))
+        made.made_of = member, *options
+        return made
+
+    return member
 
 
 def _on_scalars(operation: Callable[..., Any], scalar_form: Callable[..., Any]) -> None:

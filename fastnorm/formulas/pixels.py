@@ -140,6 +140,10 @@ def output_pixel(
 ) -> tuple[Real, Real, Real]:
     """A resampled pixel's three output values. `real` is the type of the arithmetic."""
     r, g, b, white = rgb[0], rgb[1], rgb[2], real(color.white)
+    if color.bounded:
+        # Float32 weights do not add up to exactly 1. Dropping a few bits keeps a flat area whole.
+        lift = real(12.0 * (color.white + 1.0))
+        r, g, b = (r + lift) - lift, (g + lift) - lift, (b + lift) - lift
     if color.bounded and image.filter == CUBIC:
         r, g, b = clip(r, _BLACK, white), clip(g, _BLACK, white), clip(b, _BLACK, white)
     if color.recolor:

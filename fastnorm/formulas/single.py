@@ -12,8 +12,8 @@ from fastnorm.formulas import curves
 from fastnorm.formulas.curves import Curve, Values
 from fastnorm.formulas.ops import Flag, Real, fma, formula, nearest_single, where
 
-# From a curve's parameters to the centre and gain that do the same.
-type Affine = Callable[[Values], tuple[Real, Real]]
+# From a curve's parameters to those of `linear`, and whether they could leave float32's range.
+type Split = Callable[[Values], tuple[tuple[Real, Real, Real, Real], Flag]]
 
 ROWS = 4
 _EXTREME = 2.0**100
@@ -26,39 +26,35 @@ def linear(x: Real, parts: Values, constants: Values) -> Real:
 
 
 @formula
-def split(center: Real, gain: Real) -> tuple[Real, Real, Real, Real]:
-    """The parameters of `linear`. Both parts of the gain have its sign, so infinity passes."""
-    near, high = nearest_single(center), nearest_single(gain)
-    high = where(abs(high) > abs(gain), nearest_single(gain * (1.0 - 2.0**-22)), high)
-    return near, high, (gain - high) + gain * 2.0**-48, -((center - near) * gain)
-
-
-@formula
 def is_extreme(center: Real, gain: Real) -> Flag:
-    """Whether their parts could leave float32's range."""
     return (abs(center) > _EXTREME) | (abs(gain) > _EXTREME) | (abs(gain) < 1.0 / _EXTREME)
 
 
 @formula
-def center_and_gain(feature: Values) -> tuple[Real, Real]:
-    return feature[0], feature[1]
+def split_linear(feature: Values) -> tuple[tuple[Real, Real, Real, Real], Flag]:
+    """Both parts of the gain have its sign, so that infinity passes."""
+    center, gain = feature[0], feature[1]
+    near, high = nearest_single(center), nearest_single(gain)
+    high = where(abs(high) > abs(gain), nearest_single(gain * (1.0 - 2.0**-22)), high)
+    parts = near, high, (gain - high) + gain * 2.0**-48, -((center - near) * gain)
+    return parts, is_extreme(center, gain)
 
 
 @formula
-def two_gains(feature: Values) -> tuple[Real, Real]:
+def split_normed(feature: Values) -> tuple[tuple[Real, Real, Real, Real], Flag]:
     gain = feature[0] * feature[1]
-    return where(gain == gain, 0.0, 0.0), gain
+    return split_linear((where(gain == gain, 0.0, 0.0), gain))
 
 
 # With no centre, `linear` rounds only once, so a value over itself is exactly 1 with no help.
-_AFFINE: dict[Curve, Affine] = {
-    curves.linear: center_and_gain,
-    curves.ratio: center_and_gain,
-    curves.normed: two_gains,
+_SPLITS: dict[Curve, Split] = {
+    curves.linear: split_linear,
+    curves.ratio: split_linear,
+    curves.normed: split_normed,
 }
 
 
-def affine_of(curve: Curve, source: DType, target: DType) -> Affine | None:
+def split_for(curve: Curve, source: DType, target: DType) -> Split | None:
     """None unless `linear` can stand in for the curve, between these types."""
     narrow = dtypes.fits_float32(source) and target.kind == "f" and target.itemsize == 4
-    return _AFFINE.get(curve) if narrow else None
+    return _SPLITS.get(curve) if narrow else None

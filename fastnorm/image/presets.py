@@ -26,7 +26,7 @@ _SIZES = {
     **dict.fromkeys(["nasnet_large", "pnasnet_large"], 331),
 }
 _SUGGESTIONS = [
-    *(*_KERAS, *_SIZES, "torchvision", "vgg_16", "vgg_19", "resnet_v1_50", "resnet_v2_50"),
+    *(*_KERAS, *_SIZES, "torchvision", "vgg_16", "vgg_19", "resnet_v1_50"),
     *("inception_v1", "mobilenet_v1", "mobilenet_v2", "nasnet_mobile", "pnasnet_mobile"),
 ]
 
@@ -77,6 +77,11 @@ def preset(
             f"frameworks disagree on the recipe for {name!r}, so say where its weights are from: "
             "from_config for timm or Hugging Face; 'torchvision'; 'caffe', 'tf' or 'torch' for "
             "Keras; or 'slim/' and TF-slim's name, such as 'slim/vgg_16'"
+        )
+    if name.startswith("resnet_v2_"):
+        raise ValueError(
+            f"TF-slim trains {name!r} with the VGG recipe, but its released checkpoints need "
+            f"preset('inception', size=299); for the former, ask for 'slim/{name}'"
         )
     name = name.removeprefix("slim/")
     is_vgg, is_inception = (any(fnmatchcase(name, p) for p in each) for each in (_VGG, _INCEPTION))

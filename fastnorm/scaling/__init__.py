@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastnorm import engines
+from fastnorm.arrays.containers import CUPY, TENSOR, container_of
 from fastnorm.core import archive
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data, Device, Floats
@@ -22,8 +23,6 @@ from fastnorm.scaling.families import FAMILIES, Constants
 from fastnorm.sources.chunk import Chunk
 from fastnorm.statistics.training import Training
 from fastnorm.transform import Job, Transform, explain_fault, selected
-
-_MAX_SHORTCUTS = 16
 
 
 class Scaling(Transform, kind="transform"):
@@ -127,21 +126,21 @@ class Scaling(Transform, kind="transform"):
         return vars(self)["_strict"]
 
     def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device, by: Data) -> Data:
-        # A plain array laid out like an earlier one skips the checks, which cost more than a row.
-        if (
-            type(x) is np.ndarray
-            and out is device is by is None
-            and dtype.__hash__
-            and inverse in self._maps
-        ):
-            shortcut = self._maps[inverse].prepared.get((x.shape, x.strides, x.dtype, dtype))
-            if shortcut:
-                run, result_type = shortcut
-                try:
-                    run(x, None, result := np.empty_like(x, result_type))
-                    return result
-                except FaultError:
-                    pass  # the long way explains it
+        # An array laid out like an earlier one skips the checks, which cost more than a row.
+        if device is by is None and dtype.__hash__ and (curve_map := self._maps.get(inverse)):
+            if type(x) is np.ndarray and out is None:
+                if shortcut := curve_map.layouts.get((x.shape, x.strides, x.dtype, dtype)):
+                    run, result_type = shortcut
+                    try:
+                        run(x, None, result := np.empty_like(x, result_type))
+                        return result
+                    except FaultError:
+                        pass  # the long way explains it
+            elif (container := container_of(x)) in (TENSOR, CUPY) or type(x) is np.ndarray:
+                chunk = Chunk(x, container.view(x, "x"))
+                if (axes := curve_map.layouts.get((chunk.x.shape, chunk.x.dtype))) is not None:
+                    chunk.axes = axes
+                    return self._map_chunk(inverse, dtype, None, chunk, out)
         return super()._run(inverse, x, out, dtype, device, by)
 
     def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
@@ -153,13 +152,12 @@ class Scaling(Transform, kind="transform"):
         if not x.size:
             return result
         run = engine.mapper(curve_map, x, chunk.mask, target, chunk.axes)
-        plain = (
-            type(chunk.data) is np.ndarray
-            and out is device is None
-            and not (self.schema.missing or groups)
-        )
-        if plain and dtype.__hash__ and len(curve_map.prepared) < _MAX_SHORTCUTS:
-            curve_map.prepared[x.shape, x.strides, x.dtype, dtype] = run, target.dtype
+        if type(chunk) is Chunk and device is None and not (self.schema.missing or groups):
+            curve_map.remembered((x.shape, x.dtype), lambda _: chunk.axes)
+            if type(chunk.data) is np.ndarray and out is None and dtype.__hash__:
+                curve_map.remembered(
+                    (x.shape, x.strides, x.dtype, dtype), lambda _: (run, target.dtype)
+                )
         try:
             run(x, chunk.mask, target)
         except FaultError as fault:

@@ -45,12 +45,13 @@ def fit_and_write(
     if engine.fit_and_map(job, x, mask, out, axes):
         return
     moments = engine.moments(x, mask, None, axes, job.measure)
-    train = Training(method.name, summary_of(chunk, moments))
+    parameters, usable = evaluate(job.rule, moments, job.constants)
+    if may_round or method.refuses_nan or not usable:
+        train = Training(method.name, summary_of(chunk, moments))
     if may_round:
         train.summary.refuse_rounded_integers()
     if method.refuses_nan:
         train.refuse(train.moments.weight < job.limits.fewest, "contains NaN")
-    parameters, usable = evaluate(job.rule, moments, job.constants)
     if not usable and job.measure is magnitude:
         # Its powers overflow or underflow. They cannot once the largest value is 1.
         train.finite()

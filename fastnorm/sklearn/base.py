@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data
 from fastnorm.scaling import Scaling
-from fastnorm.sklearn.inputs import Input, checked_input
+from fastnorm.sklearn.inputs import Input, checked_input, checking_once
 from fastnorm.sklearn.internals import check_sample_weight
 from fastnorm.sklearn.onnx import Convertible
 from fastnorm.statistics import Stats, stats
@@ -68,6 +68,10 @@ class Scaler(Adapter, metaclass=abc.ABCMeta):
     def __getstate__(self) -> dict[str, Any]:
         """A transform rebuilt from values set by hand need not be one that can be saved."""
         return {name: value for name, value in super().__getstate__().items() if name != "_rebuilt"}
+
+    def fit_transform(self, X: Data, y: None = None, **params: Any) -> Data:
+        with checking_once():
+            return super().fit_transform(X, y, **params)
 
     def _refuse_sparse(self, verb: str) -> None:
         """Raise if, with these parameters, it cannot `verb` a sparse matrix."""

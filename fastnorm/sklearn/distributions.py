@@ -135,7 +135,7 @@ class PowerTransformer(Scaler, preprocessing.PowerTransformer):
         self._keep(fitted.spread_over(self._schema(checked.shape[1])))
         return self
 
-    def fit_transform(self, X: Data, y: None = None) -> Data:
+    def fit_transform(self, X: Data, y: None = None) -> Data:  # type: ignore[override]
         return self.fit(X, y).transform(X)
 
     def _from_attributes(self) -> Scaling:

@@ -3,6 +3,9 @@
 Kernels find infinity and NaN on their way. Only then is scikit-learn asked, for its message.
 """
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
@@ -24,6 +27,25 @@ from fastnorm.statistics import stats
 
 _FLOATS = np.float64, np.float32, np.float16
 BOTH_FORMATS = "csr", "csc"
+_checked = contextvars.ContextVar[list[Chunk] | None]("checked", default=None)
+
+
+@contextlib.contextmanager
+def checking_once() -> Iterator[None]:
+    """Within one call of the user's, a sparse matrix cannot change between a fit and its map."""
+    token = _checked.set([])
+    try:
+        yield
+    finally:
+        _checked.reset(token)
+
+
+def _chunk_of(values: Data) -> Chunk:
+    if (earlier := _checked.get()) is None:
+        return as_chunk(values, "X")
+    if not (earlier and earlier[0].data is values):
+        earlier[:] = [as_chunk(values, "X")]
+    return earlier[0]
 
 
 def _is_readable(dtype: DType) -> bool:
@@ -72,7 +94,8 @@ class Input:
         self.given, self._estimator, self._allow_nan = X, estimator, allow_nan
         self.values: Data = X
         self._chunk: Chunk | None = None
-        if type(X) is np.ndarray and X.ndim == 2 and X.size and _is_readable(X.dtype):
+        ready = type(X) is np.ndarray or (is_sparse(X) and X.format in sparse)
+        if ready and X.ndim == 2 and all(X.shape) and _is_readable(X.dtype):
             self.dtype = X.dtype if X.dtype in _FLOATS else FLOAT64
         elif (frame := frame_of(X)) is not None and _is_dense_and_numeric(frame):
             self._chunk = _Matrix(frame)
@@ -100,7 +123,7 @@ class Input:
     def data(self) -> Data:
         """What to pass to fastnorm, which then checks a sparse matrix only once."""
         if self._chunk is None and type(self.values) is not np.ndarray:
-            self._chunk = as_chunk(self.values, "X")
+            self._chunk = _chunk_of(self.values)
         return self._chunk or self.values
 
     def gathered(self) -> Data:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastnorm.arrays import xarray
 from fastnorm.arrays.frames.choice import Choice, choice_of
 from fastnorm.core import arguments, files
@@ -48,6 +50,8 @@ class Files:
 
 
 def is_stored(data: Data) -> bool:
+    if type(data) is np.ndarray:
+        return False
     first = data[0] if type(data) in (list, tuple) and data else data
     in_file = xarray.is_data_array(first) and xarray.is_lazy(first) and not first.chunks
     return isinstance(first, Files | str | os.PathLike) or arrays.is_open_array(first) or in_file

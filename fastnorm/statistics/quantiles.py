@@ -16,9 +16,11 @@ from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import arguments, schema
 from fastnorm.core.compilers import uncompiled
 from fastnorm.core.groups import Groups
-from fastnorm.core.slabs import kept_items, matrix_shape, slab_along, slabs
+from fastnorm.core.slabs import flattened, kept_items, matrix_shape, slab_along, slabs
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Floats
-from fastnorm.engines.cpu import sparse
+from fastnorm.engines import cpu
+from fastnorm.engines.cpu import brackets, sparse
+from fastnorm.engines.cpu.grouped import matrix_of
 from fastnorm.engines.cpu.selection import sorted_ranks
 from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.sources.chunk import Chunk
@@ -38,23 +40,25 @@ from fastnorm.statistics.summary import (
 _FEWEST_FEATURES = 16  # in a group: fewer would waste most of each cache line
 _MOST_GATHERED = 2**21  # cells
 _FEW_RANKS = 16
+_SMALL = 2**17  # values, which are not worth a pass to avoid copying
 _SHORT, _LONGEST_SORTED = 2**14, 2**24  # samples
 
 
 @np.errstate(all="ignore")
 def _interpolate(at_ranks: Callable[[Moments, Any], Floats], m: Moments, q: Floats) -> Floats:
     """NumPy's "linear" quantiles, as (len(q), features)."""
-    order = np.argsort(q)
+    order = q.argsort()
     last = np.maximum(m.weight - 1, 0)[:, None]
     position = last * q[order]
-    rank = np.stack([np.floor(position), np.ceil(position)], axis=-1).astype(np.int64)
+    rank = np.empty((*position.shape, 2), np.int64)
+    rank[..., 0], rank[..., 1] = position, np.ceil(position)
     found = at_ranks(m, rank.reshape(len(rank), -1))
     a, b, t = found[:, 0::2], found[:, 1::2], position - rank[..., 0]
     gap = b - a
     between = np.where(t < 0.5, a + gap * t, b - gap * (1 - t))
     if not np.isfinite(gap).all():
         between = np.where(np.isfinite(gap), between, np.where(a == b, a, a * (1 - t) + b * t))
-    return between.T[np.argsort(order)]
+    return between.T[order.argsort()]
 
 
 def _of_source(
@@ -91,17 +95,41 @@ def _is_quicker_sorted(chunk: Chunk, q: Floats) -> bool:
     x = chunk.x
     plain = isinstance(x, np.ndarray | ColumnMatrix) and x.dtype.kind in "biuf"
     if not (plain and len(x.shape) <= 2 and len(chunk.axes) == 1):
-        return False
-    return x.shape[chunk.axes[0]] <= (_LONGEST_SORTED if len(q) > _FEW_RANKS else _SHORT)
+        return plain and isinstance(x, np.ndarray) and x.size < _SMALL
+    return x.size < _SMALL or x.shape[chunk.axes[0]] <= (
+        _LONGEST_SORTED if len(q) > _FEW_RANKS else _SHORT
+    )
 
 
 def _by_sorting(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
     def columns(x: Any) -> Any:
-        return x[:, None] if len(x.shape) == 1 else x[:, :].T if chunk.axes[0] else x
+        if isinstance(x, ColumnMatrix):
+            return x[:, :].T if chunk.axes[0] else x
+        return matrix_of(x, chunk.axes)
 
     moments = engines.choose(chunk.x).moments(chunk.x, chunk.mask, None, chunk.axes)
     x, mask = columns(chunk.x), None if chunk.mask is None else columns(chunk.mask)
     return moments, _interpolate(lambda _, rank: sorted_ranks(x, mask, rank), Moments(*moments), q)
+
+
+def _by_brackets(chunk: Chunk, matrix: Any, q: Floats) -> tuple[Floats, Floats]:
+    def at_ranks(m: Moments, rank: Any) -> Floats:
+        if (found := brackets.bracketed_ranks(matrix, m.weight, rank)) is not None:
+            return found
+        source = InMemory(Chunk(None, matrix), Reading((0,)))
+        return selection.order_statistics(source, m, rank, cpu.FEW_CANDIDATES)
+
+    moments = cpu.moments(chunk.x, None, None, chunk.axes)
+    return moments, _interpolate(at_ranks, Moments(*moments), q)
+
+
+def _of_dense(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
+    x = chunk.x
+    if isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and chunk.mask is None:
+        matrix = flattened(x, chunk.axes)
+        if matrix is not None and brackets.can_bracket(matrix, len(q)):
+            return _by_brackets(chunk, matrix, q)
+    return (_by_sorting if _is_quicker_sorted(chunk, q) else _in_groups)(chunk, q)
 
 
 class _Counted(NamedTuple):
@@ -132,7 +160,7 @@ def summary_and_quantiles(
             summary = summarize(chunk)
             at_ranks = functools.partial(sparse.order_statistics, chunk.x, chunk.axes)
             return summary, _interpolate(at_ranks, Moments(*summary.moments), q)
-        moments, values = (_by_sorting if _is_quicker_sorted(chunk, q) else _in_groups)(chunk, q)
+        moments, values = _of_dense(chunk, q)
         with contextlib.suppress(NotFeaturesError):  # a fold starts again without them
             return summary_of(chunk, moments), values
     stack, samples, on_gpu = source.fold(_counted, _merge_counted) or (

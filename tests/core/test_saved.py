@@ -21,6 +21,8 @@ def test_gives_what_it_gave_when_it_was_saved(path):
     for found, value in zip(map(np.asarray, saved.results(thing)), expected, strict=True):
         if value.dtype.kind == "f":
             tolerance = 1e-9 if value.dtype == np.float64 else 1e-6
-            np.testing.assert_allclose(found, value, tolerance, tolerance, strict=True)
+            white = 255 if "vgg" in path.stem else 4.5  # after a recipe's normalization
+            least = white * 2**-19 if path.stem.startswith("recipe") else tolerance
+            np.testing.assert_allclose(found, value, tolerance, least, strict=True)
         else:
             np.testing.assert_array_equal(found, value, strict=True)

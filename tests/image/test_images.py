@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnorm as fn
@@ -271,3 +273,25 @@ def test_a_gap_stays_in_its_own_pixel(backend, value):
 
 def test_many_channels_need_a_layout():
     assert image.stats(np.zeros((9, 9, 200)), layout="hwc").mean().shape == (200,)
+
+
+def test_resnet_v2_must_say_which_recipe():
+    with pytest.raises(ValueError, match="released checkpoints need"):
+        image.preset("resnet_v2_50")
+    assert image.preset("slim/resnet_v2_50") == image.preset("vgg_16")
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 300), st.integers(1, 40), st.sampled_from(["bilinear", "bicubic"]))
+def test_float32_recipes_keep_their_bound(side, new_side, interpolation):
+    x, steps = awkward.values((side, side, 3), "u1"), [image.Resize(new_side, True, interpolation)]
+    narrow, wide = (image.Recipe(steps, dtype=dtype)(x) for dtype in (np.float32, np.float64))
+    assert abs(narrow - wide).max() < 255 * 2**-19
+
+
+@pytest.mark.parametrize("level", [np.uint8(255), np.uint8(77), np.uint16(65535)])
+@pytest.mark.parametrize("size", [7, 50])
+def test_a_flat_image_keeps_its_level(backend, level, size):
+    x, same = np.full((23, 31, 3), level), image.Normalization(0, 1, white=np.iinfo(level).max)
+    recipe = image.Recipe([image.Resize(size, True, "bicubic")], None, same)
+    assert (backend.get(recipe(backend.put(x))) == level).all()

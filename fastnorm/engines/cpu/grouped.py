@@ -16,14 +16,13 @@ from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
 from fastnorm.formulas.moments import FIELDS, Measure, identity
 from .kernels import grouped as kernels
-from .kernels.map import CurveCall
+from .kernels.map import call_of
 from .runtime.compile import compiled
-from .runtime.threads import launcher
+from .runtime.threads import MOST_TASKS, launcher, task_count
 from .simd.features import fields_type
 from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing, matrix_type
 from .simd.pointers import INTEGERS
 from .summaries import merge_moments, merge_stack
-from .tiling import TASKS
 
 _SLAB_SAMPLES = 2**23
 _COPIED_VALUES = 2**22  # in a slab, for data that must be copied to be a matrix
@@ -55,7 +54,7 @@ def type_of(matrix: Array | None, absent: MatrixType) -> MatrixType:
 
 def _sizes(groups: int, shares: int, *matrices: Any) -> tuple[kernels.Sizes, int]:
     samples, features = matrices[0].shape
-    share = ceil_div(samples, max(min(shares, TASKS, samples * features >> 14), 1))
+    share = ceil_div(samples, max(min(shares, task_count(8 * samples * features)), 1))
     steps = (kernels.Steps(*(each.strides if each is not None else (0, 0))) for each in matrices)
     sizes = kernels.Sizes(
         samples, features, groups, share, min(max(32 * groups, 2**13), share), *steps
@@ -114,9 +113,9 @@ class GroupedEngine(WithGroups):
         self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints
     ) -> None:
         matrices = [matrix_of(each, axes) for each in (x, mask, out)]
-        sizes, tasks = _sizes(self._groups, TASKS, *matrices)
+        sizes, tasks = _sizes(self._groups, MOST_TASKS, *matrices)
         kinds = tuple(type_of(each, NO_MASK) for each in matrices)
-        call = CurveCall(curve_map.curve, fields_type(0))
+        call = call_of(curve_map.curve)
         kernel = compiled(kernels.map_task, kernels.Sizes, kinds, INTEGERS, fields_type(0), call)
         tables = np.ascontiguousarray(curve_map.parameters), np.array(curve_map.constants, float)
         report = launcher(kernel, tasks, 4 * x.nbytes)(

@@ -9,15 +9,15 @@ from numba import types
 from fastnorm.core import layout, records
 from fastnorm.core.records import zeros
 from fastnorm.core.types import Array
-from fastnorm.formulas.pixels import ColorPlan, ImagePlan, reach
+from fastnorm.formulas.pixels import ColorPlan, ImagePlan, reach, working_type
 from .kernels.resample import Sizes, resample_task
-from .runtime.compile import compiled
-from .runtime.threads import launcher
+from .runtime.compile import WORKER, compiled
+from .runtime.threads import launcher, task_count, workers_for
 from .simd.features import aligned, fields_type
 from .simd.memory import Spacing, matrix_type
 from .simd.vector import LANES
 
-_MIN_TASK_PIXELS, _MAX_TASK_PIXELS = 2**13, 2**22
+_MAX_TASK_VALUES = 2**23
 _PLANS = types.CPointer(numba.typeof(zeros(ImagePlan)))
 
 
@@ -31,17 +31,20 @@ def resample(images: Sequence[ImagePlan], color: ColorPlan, x: Array, out: Array
     count, height, width, _ = out.shape
     packed = out.strides[2:] == (3 * out.itemsize, out.itemsize)
     spacing = Spacing.DENSE if packed or out.strides[2] == out.itemsize else Spacing.STRIDED
-    rows, pixels = count * height, count * height * width
-    wanted = min(pixels // _MIN_TASK_PIXELS, 2 * count + 2, 32)
-    share = layout.ceil_div(rows, max(wanted, pixels // _MAX_TASK_PIXELS, 1))
+    real, bands = working_type(x.dtype, out.dtype, color), count * layout.ceil_div(height, LANES)
+    # Each task plans its images' columns, which takes about as long as a band.
+    wanted = min(task_count(8 * out.size), max(2 * count, workers_for(bands // 2)))
+    share = layout.ceil_div(bands, max(wanted, out.size // _MAX_TASK_VALUES, 1))
     longest = max(image.across.length for image in images)
     taps = max(reach(image.across, image.filter) for image in images)
-    row_room = (3 * max(longest, width) // LANES + 4) * LANES
-    task_room = 2 * row_room + layout.ceil_div(width * (taps + 1), 8) * 8
-    sizes = Sizes(rows, share, height, row_room, task_room, packed, *out.strides)
-    tasks = layout.ceil_div(rows, share)
-    scratch = aligned(np.empty, tasks * task_room)
+    row_room = (layout.ceil_div(3 * longest, LANES) | 1) * LANES  # odd, to spread over cache sets
+    room = (2 * row_room + layout.ceil_div(width * (taps + 2), LANES) + 1) * LANES
+    sizes = Sizes(bands, share, row_room, room * real.itemsize, packed, *out.strides)
+    tasks = layout.ceil_div(bands, share)
+    scratch = aligned(np.empty, workers_for(tasks) * room, dtype=real)
     arguments = records.pack(sizes), records.pack(*images), records.pack(color), x, out, scratch
-    matrices = matrix_type(x.dtype, Spacing.DENSE), matrix_type(out.dtype, spacing), fields_type(0)
-    kernel = compiled(resample_task, Sizes, _PLANS, ColorPlan, *matrices)
+    source, target = matrix_type(x.dtype, Spacing.DENSE, real=real), matrix_type(out.dtype, spacing)
+    kernel = compiled(
+        resample_task, WORKER, Sizes, _PLANS, ColorPlan, source, target, fields_type(0, real)
+    )
     launcher(kernel, tasks, 8 * out.size)(arguments)

@@ -21,12 +21,11 @@ from .kernels import moving as kernels
 from .kernels.grouped import Steps
 from .kernels.moving import Sizes
 from .runtime.compile import compiled
-from .runtime.threads import launcher
+from .runtime.threads import launcher, task_count
 from .simd.features import fields_type
 from .simd.memory import NO_MASK
 from .simd.pointers import INTEGERS
 from .simd.vector import LANES
-from .tiling import TASKS
 
 _SERIES = types.CPointer(numba.typeof(records.zeros(Series)))
 SHORTEST_SEGMENT = 2**12  # rows
@@ -105,8 +104,9 @@ class MovingEngine(Scores):
         return count * length
 
     def of_one_series(self, x: Array, out: Array, state: Floats, seen: int) -> None:
+        tasks = task_count(32 * x.size)
         wanted = (
-            TASKS * LANES // 4 if _lanes_are_segments(x) else TASKS // ceil_div(x.shape[1], LANES)
+            tasks * LANES // 4 if _lanes_are_segments(x) else tasks // ceil_div(x.shape[1], LANES)
         )
         count, done = min(wanted, len(x) // max(SHORTEST_SEGMENT, 8 * self.window)), 0
         if count >= 4 and not (x.shape[1] > 2 * LANES and not self.window):
@@ -119,7 +119,7 @@ class MovingEngine(Scores):
         self, x: Array, out: Array, order: Any, starts: Any, kept: tuple[Floats, Any, Any] | None
     ) -> None:
         count, lengths = len(starts) - 1, np.diff(starts)
-        batch = ceil_div(count, TASKS)
+        batch = ceil_div(count, task_count(32 * x.size))
         states, slots, seen = kept or (
             self.states(ceil_div(count, batch), x.shape[1]),
             np.arange(count) // batch,

@@ -4,23 +4,21 @@ Either way the data is centred first, a block at a time, so nothing cancels and 
 as the data.
 """
 
-import itertools
-
 import numba
 import numpy as np
 
 from fastnorm.core.dtypes import FLOAT32, FLOAT64
 from fastnorm.core.layout import ceil_div
 from fastnorm.core.records import pack
-from fastnorm.core.slabs import kept_items, matrix_shape, matrix_strides, same_samples, sample_slabs
+from fastnorm.core.slabs import flattened, matrix_shape, matrix_strides, same_samples, sample_slabs
 from fastnorm.core.types import Array, DType, Floats, Ints, Slab
 from fastnorm.engines.faults import FaultError, check_report, write_by_slabs
 from fastnorm.engines.jobs import CurveMap, Product, centering
 from fastnorm.formulas.moments import Moments, value_near_mean
-from . import strided, tiling
+from . import strided
 from .kernels import matmul
-from .runtime.compile import compiled
-from .runtime.threads import launcher, on_one_thread
+from .runtime.compile import WORKER, compiled
+from .runtime.threads import MOST_TASKS, launcher, on_one_thread, workers_for
 from .simd.features import aligned, fields_type
 from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing, matrix_type
 
@@ -30,21 +28,20 @@ _TYPICAL_FLOAT32_ERROR = 8e-7  # the worst of millions of results errs some twel
 _PROBES = 64
 
 
-def _flattened(x: Array, axes: Ints) -> Array | None:
-    """`x` as (samples, features), if that is a view."""
-    if x.ndim == 2 and axes == (0,):
-        return x
-    kept = kept_items(range(x.ndim), axes)
-    for group in axes, kept:
-        steps = [(x.shape[axis], x.strides[axis]) for axis in group if x.shape[axis] != 1]
-        if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(steps)):
-            return None
-    return x.transpose((*axes, *kept)).reshape(matrix_shape(x.shape, axes))
-
-
 def _over(matrix: Array, shape: Ints, axes: Ints) -> Array:
-    """The reverse, for a C-order matrix."""
+    """A (samples, features) matrix, in the shape of its data. If that differs, it is in C order."""
+    if axes == (0,) and matrix.shape == shape:
+        return matrix
     return np.ndarray(shape, matrix.dtype, matrix, 0, matrix_strides(shape, axes, matrix.itemsize))
+
+
+def _is_in_columns(x: Array) -> bool:
+    return x.ndim == 2 and len(x) > 1 and x.strides[0] == x.itemsize
+
+
+def _room(x: Array, axes: Ints, shape: Ints, dtype: DType) -> Array:
+    """For blocks of a (samples, features) matrix, in the memory order of `x`."""
+    return np.empty(shape, dtype, "F" if axes == (0,) and _is_in_columns(x) else "C")
 
 
 def _map(curve_map: CurveMap, x: Array, out: Array, axes: Ints) -> None:
@@ -52,7 +49,7 @@ def _map(curve_map: CurveMap, x: Array, out: Array, axes: Ints) -> None:
 
 
 def _mapped_matrix(curve_map: CurveMap, x: Array, axes: Ints, room: Array | None = None) -> Array:
-    """The mapped values as a C-order (samples, features) matrix: in `room`, or new in float64."""
+    """The mapped values as a (samples, features) matrix: in `room`, or new in float64."""
     shape = matrix_shape(x.shape, axes)
     matrix = np.empty(shape) if room is None else room[: shape[0]]
     _map(curve_map, x, _over(matrix, x.shape, axes), axes)
@@ -87,16 +84,19 @@ def _fused_gram(x: Array, weights: Array | None, mean: Floats) -> Floats:
     (samples, width), side = x.shape, matmul.padded(x.shape[1])
     # Each share has a square of sums. Sharing out its columns changes no sum, so that alone may
     # depend on the threads.
-    shares, share = _shares(samples, min(side * side, 2**11), min(2**22 // side**2, 32))
+    most = max(min(2**22 // side**2, 32), min(2**19 // side**2, MOST_TASKS))
+    shares, share = _shares(samples, min(side * side, 2**11), most)
     parts = min(ceil_div(numba.config.NUMBA_NUM_THREADS, shares), ceil_div(width, 128))
     kind, weight_step = NO_WEIGHTS, 0
     if weights is not None:
         kind, weight_step = matrix_type(weights.dtype, Spacing.REPEATED), weights.strides[0]
-    arrays = matmul.GramSizes, _type_of(x), kind, *[fields_type(0)] * 3
+    arrays = WORKER, matmul.GramSizes, _type_of(x), kind, *[fields_type(0)] * 3
     sizes = pack(matmul.GramSizes(samples, share, parts, _rows_of(x), weight_step))
-    strips = aligned(np.empty, shares * parts, side, matmul.STRIP_ROWS)
+    strips = aligned(np.empty, workers_for(shares * parts), side, matmul.STRIP_ROWS)
     sums = aligned(np.zeros, shares, side, side)
-    launch = launcher(compiled(matmul.gram_task, *arrays), len(strips), samples * side * side // 4)
+    launch = launcher(
+        compiled(matmul.gram_task, *arrays), shares * parts, samples * side * side // 4
+    )
     launch((sizes, x, weights, mean, strips, sums))
     upper = sums.sum(axis=0)[:width, :width]
     return np.where(np.tri(width, dtype=bool), upper.T, upper)
@@ -107,7 +107,7 @@ def _blas_gram(
 ) -> Floats:
     features = curve_map.parameters.shape[1]
     total, part = np.zeros((features, features)), np.empty((features, features), dtype)
-    room = np.empty((rows, features), dtype)
+    room = _room(x, axes, (rows, features), dtype)
     with on_one_thread():
         for slab in sample_slabs(x, axes, rows):
             block = _mapped_matrix(curve_map, x[slab], axes, room)
@@ -129,7 +129,7 @@ def _blas_gram(
 def comoments(x: Array, weights: Array | None, axes: Ints, m: Moments) -> Floats:
     (samples, features), mean = matrix_shape(x.shape, axes), value_near_mean(m)
     rows = _block_rows(samples, features)
-    flat, flat_weights = (None if each is None else _flattened(each, axes) for each in (x, weights))
+    flat, flat_weights = (None if each is None else flattened(each, axes) for each in (x, weights))
     # Small integers multiply exactly in float32, at twice the speed, while no sum passes 2**24.
     typical = 1.25 * m.m2.max() / samples + 1 if x.dtype.kind in "biu" else np.inf
     exact_rows = int(_EXACT_IN_FLOAT32 / typical)
@@ -150,9 +150,12 @@ def _fused_product(product: Product, x: Array, out: Array) -> int:
     if "packed" not in product.prepared:
         product.prepared["packed"] = matmul.packed(product.first)
     work = depth * matmul.padded(width)
-    tasks, share = _shares(samples, work, max(tiling.TASKS, samples * work >> 30))
-    matrices = (_type_of(x), NO_MASK, _type_of(out)), _TWO_ROWS, fields_type(0), _TWO_ROWS
-    kernel = compiled(matmul.product_task, matmul.ProductSizes, *matrices)
+    tasks, share = _shares(samples, work, max(MOST_TASKS, samples * work >> 30))
+    if _is_in_columns(x) and _is_in_columns(out):
+        task, operands = matmul.column_product_task, (_type_of(x.T), NO_MASK, _type_of(out.T))
+    else:
+        task, operands = matmul.product_task, (_type_of(x), NO_MASK, _type_of(out))
+    kernel = compiled(task, matmul.ProductSizes, operands, _TWO_ROWS, fields_type(0), _TWO_ROWS)
     sizes = pack(matmul.ProductSizes(samples, share, _rows_of(x), _rows_of(out)))
     parameters = product.before.parameters, product.prepared["packed"], product.finish.parameters
     return launcher(kernel, tasks, out.size * depth)((sizes, x, None, out, *parameters))
@@ -174,7 +177,8 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
         product.prepared[dtype] = product.first.astype(dtype, copy=False)
     samples, depth = matrix_shape(x.shape, axes)
     rows = _block_rows(samples, max(depth, product.width))
-    room, spare = np.empty((rows, depth), dtype), np.empty((rows, product.width), dtype)
+    room = _room(x, axes, (rows, depth), dtype)
+    spare = _room(out, out_axes, (rows, product.width), dtype)
 
     def write(slab: Slab, place: Slab) -> None:
         try:
@@ -183,8 +187,9 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
             index = fault.within(slab).index
             raise ValueError(f"x at index {index} is too far from the mean") from None
         as_they_are = out.dtype == dtype and not product.after
-        direct = _flattened(out[place], out_axes) if as_they_are else None
-        results = spare[: len(block)] if direct is None or not direct.flags.c_contiguous else direct
+        direct = flattened(out[place], out_axes) if as_they_are else None
+        fits = direct is not None and (direct.flags.c_contiguous or _is_in_columns(direct))
+        results: Array = direct if fits else spare[: len(block)]
         if product.second is None:
             np.matmul(block, product.prepared[dtype], out=results)
         else:
@@ -198,7 +203,7 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
 
 
 def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
-    flat, target = _flattened(x, axes), _flattened(out, out_axes)
+    flat, target = flattened(x, axes), flattened(out, out_axes)
     few = max(product.first.shape) <= matmul.MAX_FEATURES and product.second is None
     if few and flat is not None and target is not None:
         check_report(_fused_product(product, flat, target), out)

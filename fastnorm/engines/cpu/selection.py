@@ -82,7 +82,8 @@ def sorted_ranks(columns: Array, mask: Array | None, rank: Array) -> Floats:
     dtype = np.promote_types(result_dtype(columns.dtype), np.float32)
     width = max(min(_SORTED_BYTES // (samples * dtype.itemsize), -(-features // 2)), 1)
     found = np.empty(rank.shape)
-    width = min(width, max(16, 2**18 // samples))
+    is_small = columns.size < 2**16
+    width = features if is_small else min(width, max(16, 2**18 // samples))
 
     def sort(first: int) -> None:
         own = slice(first, first + width)
@@ -92,11 +93,9 @@ def sorted_ranks(columns: Array, mask: Array | None, rank: Array) -> Floats:
         if mask is not None:
             rows[mask[:, own].T] = np.nan
         rows.sort()
-        found[own] = np.take_along_axis(rows, rank[own], axis=1) + 0.0
+        found[own] = rows[np.arange(len(rows))[:, None], rank[own]] + 0.0
 
     firsts = range(0, features, width)
     ahead = max(_SORTED_BYTES * 2 // (width * samples * dtype.itemsize), 2)
-    list(
-        map(sort, firsts) if columns.size < 2**16 else prefetch.on_all_threads(sort, firsts, ahead)
-    )
+    list(map(sort, firsts) if is_small else prefetch.on_all_threads(sort, firsts, ahead))
     return found

@@ -25,23 +25,22 @@ from fastnorm.formulas.moments import (
     value_near_mean,
 )
 from fastnorm.formulas.rules import Limits
-from . import summaries, tiling
+from . import summaries
 from .kernels import sparse as kernels
-from .kernels.map import CurveCall
+from .kernels.map import call_of
 from .runtime.compile import compiled
-from .runtime.threads import launcher
+from .runtime.threads import MOST_TASKS, launcher, task_count
 from .selection import select
 from .simd.features import fields_type
 from .simd.memory import NO_MASK, Spacing, matrix_type
 
-_TASK_VALUES = 2**14
 _MAX_MARKS = 2**20
 _ATTEMPTS = 3
 
 
-def _cuts(x: SparseMatrix, most: int = tiling.TASKS) -> Array:
+def _cuts(x: SparseMatrix, most: int = MOST_TASKS) -> Array:
     """Lines at which to part the stored values evenly. They do not depend on the threads."""
-    tasks = max(min((len(x.values) + x.lines) // _TASK_VALUES, most), 1)
+    tasks = min(task_count(8 * (len(x.values) + x.lines)), most)
     if tasks == 1:
         return np.array([0, x.lines])
     shares = (np.arange(1, tasks) * len(x.values) // tasks).astype(x.starts.dtype)
@@ -87,7 +86,7 @@ def _of_stored(
         return moments, report == kernels.HAS_NAN
     # Each task has sums of its own for every feature, which must stay small beside the data.
     values_each = len(x.values) // features
-    cuts = _cuts(x, min(max(values_each // 64, 1 + (values_each >= 4)), tiling.TASKS))
+    cuts = _cuts(x, min(max(values_each // 64, 1 + (values_each >= 4)), MOST_TASKS))
     partials, room = (np.empty((len(cuts) - 1, rows, features)) for rows in (FIELDS, kernels.SUMS))
     report = _run(kernels.across_task, x, cuts, (stored, FLOAT64, FLOAT64), *inputs, partials, room)
     return summaries.merge_stack(partials), report == kernels.HAS_NAN
@@ -170,7 +169,7 @@ def _map(curve_map: CurveMap, axes: Ints, x: SparseMatrix, mask: None, out: Spar
         curve_map.prepared["varies"] = (others != first).any(axis=1)
     varies, constants = curve_map.prepared["varies"], np.array(curve_map.constants, float)
     operands = matrix_type(x.dtype, Spacing.DENSE), NO_MASK, matrix_type(out.dtype, Spacing.DENSE)
-    call = CurveCall(curve_map.curve, fields_type(0), curve_map.refused)
+    call = call_of(curve_map.curve, curve_map.refused)
     own = kernels.Parameters(fields_type(0), varies.dtype, fields_type(0))
     across, room = x.line_axis not in axes, np.empty((len(cuts) - 1, rows, kernels.ROOM))
     sizes = pack(kernels.MapSizes(rows, features, across, x.dtype.itemsize, out.dtype.itemsize))

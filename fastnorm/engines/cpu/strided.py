@@ -7,31 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from fastnorm.core import records, slabs
+from fastnorm.core import slabs
 from fastnorm.core.layout import Layout, OperandTypes, canonical, operand_types
-from fastnorm.core.types import Array, Floats, Ints
+from fastnorm.core.types import Array, DType, Floats, Ints
 from fastnorm.engines.faults import NO_FAULT, check_report
-from fastnorm.engines.jobs import CurveMap, FitAndMap
+from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
 from fastnorm.formulas.moments import FIELDS, Measure, identity
-from fastnorm.formulas.rules import Limits
-from .kernels.map import CurveCall, Fit, MapLoop, fit_and_map_task, map_across, map_along, map_task
+from .kernels.map import CurveCall, MapLoop, call_of, map_across, map_along, map_task
 from .kernels.moments import SumLoop, moments_task, sum_across, sum_along
 from .runtime.threads import BATCH_BYTES, Launch
 from .simd.features import aligned, fields_type
-from .simd.memory import NO_WEIGHTS
-from .summaries import merge_moments, merge_stack
-from .tiling import TASKS, Tiling, Work, short_axis, tile
+from .simd.vector import HAS_FMA
+from .summaries import in_float32, merge_moments, merge_stack
+from .tiling import Tiling, Work, short_axis, tile
 
-_YES, _NO = records.pack(True), records.pack(False)
+_LONGEST_LAUNCH = 64 * BATCH_BYTES
 _remembered = functools.lru_cache(maxsize=256)
 
 
-def _sum_loop(tiling: Tiling) -> SumLoop:
+def sum_loop(tiling: Tiling) -> SumLoop:
     return sum_across if tiling.across else sum_along
 
 
-def _map_loop(tiling: Tiling) -> MapLoop:
+def map_loop(tiling: Tiling) -> MapLoop:
     return map_across if tiling.across else map_along
 
 
@@ -49,7 +48,7 @@ def _plan_moments(
     if (short := short_axis(layout, axes, operands[0][1])) is not None:
         return short
     tiling = tile(layout, operands, Work.REDUCE)
-    launch = tiling.launcher(moments_task, fields_type(FIELDS), measure, _sum_loop(tiling))
+    launch = tiling.launcher(moments_task, fields_type(FIELDS), measure, sum_loop(tiling))
     return launch, layout, tiling.geometry, (tiling.shares, FIELDS, layout.features)
 
 
@@ -68,35 +67,42 @@ def _moments(x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure
 def moments(
     x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
 ) -> Floats:
-    if x.nbytes <= TASKS * BATCH_BYTES:
+    if x.nbytes <= _LONGEST_LAUNCH:
         return _moments(x, mask, weights, axes, measure)
     # Longer tasks would hold up Ctrl-C, and more of them would each need room for their moments.
-    parts = slabs.cut_samples(axes, TASKS * BATCH_BYTES // x.itemsize, x, mask, weights)
+    parts = slabs.cut_samples(axes, _LONGEST_LAUNCH // x.itemsize, x, mask, weights)
     return functools.reduce(merge_moments, (_moments(a, b, c, axes, measure) for a, b, c in parts))
 
 
 @_remembered
 def _plan_map(
-    shape: Ints, axes: Ints, operands: OperandTypes, cost: int, call: CurveCall
+    shape: Ints, axes: Ints, operands: OperandTypes, cost: int, call: CurveCall, real: DType
 ) -> tuple[Launch, Layout, Tiling] | int:
     """The plan, or else a `short_axis` to keep."""
     layout = canonical(shape, axes, operands)
     if (short := short_axis(layout, axes, operands[0][1])) is not None:
         return short
-    tiling = tile(layout, operands, Work.MAP, cost)
-    return tiling.launcher(map_task, fields_type(0), call, _map_loop(tiling)), layout, tiling
+    tiling = tile(layout, operands, Work.MAP, cost, real)
+    return tiling.launcher(map_task, fields_type(0, real), call, map_loop(tiling)), layout, tiling
 
 
 def mapper(curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
-    rows, constants = len(curve_map.parameters), np.array(curve_map.constants, np.float64)
-    call = CurveCall(curve_map.curve, fields_type(0), curve_map.refused)
+    key = "mapper", x.shape, axes, operand_types(x, mask, out)
+    return curve_map.remembered(key, _new_mapper, x, mask, out, axes)
+
+
+def _new_mapper(curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
     # More parameters mean a longer formula or a search, and so more work for each byte.
-    plan = _plan_map(x.shape, axes, operand_types(x, mask, out), rows.bit_length() - 1, call)
+    cost = len(curve_map.parameters).bit_length() - 1
+    curve_map = in_float32(curve_map, x.dtype, out.dtype) if HAS_FMA else curve_map
+    rows, constants = len(curve_map.parameters), np.array(curve_map.constants, np.float64)
+    call, real = (call_of(curve_map.curve, curve_map.refused), curve_map.parameters.dtype)
+    plan = _plan_map(x.shape, axes, operand_types(x, mask, out), cost, call, real)
     if isinstance(plan, int):
         others, before = _kept_too(plan, x.shape, axes)
         repeated = curve_map.parameters.reshape(rows, before, 1, -1).repeat(x.shape[plan], axis=2)
-        spread = replace(curve_map, parameters=repeated.reshape(rows, -1))
-        return mapper(spread, x, mask, out, others)
+        spread = replace(curve_map, parameters=repeated.reshape(rows, -1), prepared={})
+        return _new_mapper(spread, x, mask, out, others)
     launch, layout, tiling = plan
     geometry, parameters = tiling.geometry, layout.to_memory_order(curve_map.parameters)
     if tiling.joined > 1:
@@ -104,7 +110,7 @@ def mapper(curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -
     # Alignment shows once the parameters are beyond the first-level cache, and read many times.
     read_often = parameters.size > 1024 and tiling.across and layout.samples > 32
     if read_often or not parameters.flags.c_contiguous:
-        parameters, values = aligned(np.empty, *parameters.shape), parameters
+        parameters, values = aligned(np.empty, *parameters.shape, dtype=real), parameters
         parameters[...] = values
 
     def run(x: Array, mask: Array, out: Array) -> None:
@@ -112,29 +118,3 @@ def mapper(curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -
             check_report(report, out)
 
     return run
-
-
-@_remembered
-def _plan_fit_and_map(
-    shape: Ints, axes: Ints, operands: OperandTypes, job: FitAndMap
-) -> tuple[Launch, Any, Floats, Array] | None:
-    layout = canonical(shape, axes, operands)
-    tiling = tile(layout, operands, Work.FIT_AND_MAP)
-    if tiling.shares > 1 or short_axis(layout, axes, operands[0][1]) is not None:
-        return None
-    fit = Fit._make([Limits, bool, NO_WEIGHTS, job.measure, job.rule, _sum_loop(tiling)])
-    call = CurveCall(job.curve, fields_type(len(job.constants)))
-    launch = tiling.launcher(fit_and_map_task, call, fit, _map_loop(tiling))
-    return launch, tiling.geometry, np.array(job.constants, np.float64), records.pack(job.limits)
-
-
-def fit_and_map(job: FitAndMap, x: Array, mask: Array, out: Array, axes: Ints) -> bool:
-    plan = _plan_fit_and_map(x.shape, axes, operand_types(x, mask, out), job)
-    if plan is None:
-        return False
-    launch, geometry, constants, limits = plan
-    # In place, find any feature that cannot be fitted before overwriting the others.
-    for dry_run in (_YES, _NO) if np.may_share_memory(x, out) else (_NO,):
-        if not check_report(launch((geometry, x, mask, out, constants, limits, dry_run)), out):
-            return False
-    return True

@@ -72,18 +72,18 @@ def evaluate(rule: Rule, moments: Floats, options: tuple[float, ...] = ()) -> tu
 
 
 @functools.lru_cache(maxsize=256)
-def _plan_split(affine: single.Affine, features: int) -> tuple[Launch, Array]:
-    kernel = compiled(split_task, int, fields_type(2), fields_type(single.ROWS, FLOAT32), affine)
+def _plan_split(split: single.Split, features: int) -> tuple[Launch, Array]:
+    kernel = compiled(split_task, int, fields_type(2), fields_type(single.ROWS, FLOAT32), split)
     return _launcher(kernel, features, 1), records.pack(features)
 
 
 def in_float32(curve_map: CurveMap, source: DType, target: DType) -> CurveMap:
     """The same map with float32 parameters, if that keeps its precision between these types."""
-    if not (affine := single.affine_of(curve_map.curve, source, target)):
+    if not (split := single.split_for(curve_map.curve, source, target)):
         return curve_map
     if "float32" not in curve_map.prepared:
         rows = np.ascontiguousarray(curve_map.parameters)
-        launch, width = _plan_split(affine, rows.shape[1])
+        launch, width = _plan_split(split, rows.shape[1])
         parts = np.empty((single.ROWS, rows.shape[1]), FLOAT32)
         fits = launch((width, rows, parts)) == NO_FAULT
         twin = CurveMap(single.linear, parts, (), None, curve_map.checked, curve_map.refused)

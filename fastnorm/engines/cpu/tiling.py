@@ -24,10 +24,10 @@ from fastnorm.core.layout import (
     continues,
     distance,
 )
-from fastnorm.core.types import Ints
+from fastnorm.core.types import DType, Ints
 from fastnorm.formulas.ops import formula
 from .runtime.compile import compiled
-from .runtime.threads import BATCH_BYTES, PARALLEL_BYTES, Launch, launcher
+from .runtime.threads import BATCH_BYTES, PARALLEL_BYTES, WORKER_BYTES, Launch, launcher, task_count
 from .simd.memory import Matrix, MatrixType, Spacing, view_at
 from .simd.vector import LANES
 
@@ -36,9 +36,7 @@ RUN = 256 * LANES  # samples summed between merges, when lanes run along them
 _MAX_MAP_STRIP = 16384  # features whose parameters stay in the second
 _MIN_STRIP = 512  # narrower pieces of a row are slow to fetch
 _CACHED_BYTES = 512 * 1024  # what a task can read twice for the price of once
-_MIN_TASK_BYTES = 128 * 1024
-_MIN_SHARE = 256  # samples; with fewer, merging the shares would show in the time
-TASKS = 64
+_MIN_SHARE = 512  # samples; with fewer, merging the shares would show in the time
 _SHORT_RUN = 128
 
 _OPERANDS = 3  # the data, its mask, and the weights or the output
@@ -95,7 +93,7 @@ class Tiling(NamedTuple):
 
 def _rows_to_join(features: Axis, samples: Axis) -> int:
     joined = LANES // math.gcd(features.size, LANES)
-    worthwhile = features.size < 4 * LANES and samples.size >= 8 * joined
+    worthwhile = features.size * joined <= MAX_STRIP and samples.size >= 8 * joined
     return joined if worthwhile and continues(features, samples) else 1
 
 
@@ -144,20 +142,29 @@ def _choose_band(period: int, itemsize: int) -> int:
 
 
 def _matrix_type(
-    operand_type: OperandType | None, lanes: int, step: int, absent: Spacing
+    real: DType, lanes: int, operand_type: OperandType | None, step: int, absent: Spacing
 ) -> MatrixType:
     if operand_type is None:
-        return MatrixType(FLOAT64, absent)
+        return MatrixType(FLOAT64, absent, real=real)
     if step == operand_type[0].itemsize or lanes == 1:
-        return MatrixType(operand_type[0], Spacing.DENSE)
+        return MatrixType(operand_type[0], Spacing.DENSE, real=real)
     every, odd = divmod(step, operand_type[0].itemsize)
     if 2 <= every <= 4 and not odd:  # such as one channel of an image: load them all, and pick
-        return MatrixType(operand_type[0], Spacing.STRIDED, every=every)
-    one_weight = step == 0 and absent is Spacing.ONES
-    return MatrixType(operand_type[0], Spacing.REPEATED if one_weight else Spacing.STRIDED)
+        return MatrixType(operand_type[0], Spacing.STRIDED, every=every, real=real)
+    spacing = Spacing.REPEATED if step == 0 and absent is Spacing.ONES else Spacing.STRIDED
+    return MatrixType(operand_type[0], spacing, real=real)
 
 
-def tile(layout: Layout, operands: OperandTypes, work: Work, cost: int = 1) -> Tiling:
+def matrix_types(operands: OperandTypes, lanes: Axis, real: DType) -> tuple[MatrixType, ...]:
+    """For vectors that lie along the axis `lanes`."""
+    absent = Spacing.ZEROS, Spacing.ZEROS, Spacing.ONES
+    each = zip(operands, lanes.strides, absent, strict=True)
+    return tuple(_matrix_type(real, lanes.size, *own) for own in each)
+
+
+def tile(
+    layout: Layout, operands: OperandTypes, work: Work, cost: int = 1, real: DType = FLOAT64
+) -> Tiling:
     """`cost` is how many times slower than usual the work is on each value."""
     line, run = layout.kept[0], layout.reduced[0]
     itemsize = operands[0][0].itemsize
@@ -173,11 +180,11 @@ def tile(layout: Layout, operands: OperandTypes, work: Work, cost: int = 1) -> T
     shares = 1
     whole = work is Work.COPY or (work is Work.FIT_AND_MAP and strip <= cached and columns > 1)
     if size >= PARALLEL_BYTES and not whole:
-        by_size = strip_bytes // _MIN_TASK_BYTES
+        by_size = strip_bytes // WORKER_BYTES
         by_samples = layout.samples // (LANES if work is Work.MAP else _MIN_SHARE)
         # Counts add exactly, so they alone may be split according to the threads.
         threads = numba.config.NUMBA_NUM_THREADS
-        wanted = ceil_div(threads, columns) if work is Work.COUNT else TASKS // columns
+        wanted = ceil_div(threads, columns) if work is Work.COUNT else task_count(size) // columns
         if work in (Work.MAP, Work.FIT_AND_MAP):  # a task cannot be interrupted, so none is long
             wanted = max(wanted, ceil_div(strip_bytes, BATCH_BYTES))
         shares = max(min(wanted, by_size, by_samples), 1)
@@ -193,9 +200,7 @@ def tile(layout: Layout, operands: OperandTypes, work: Work, cost: int = 1) -> T
     for name, axes in ("kept", layout.kept), ("reduced", layout.reduced):
         geometry[name][: len(axes)] = [(axis.size, *axis.strides) for axis in axes]
 
-    absent = Spacing.ZEROS, Spacing.ZEROS, Spacing.ONES
-    matrices = tuple(map(_matrix_type, operands, [lanes.size] * _OPERANDS, lanes.strides, absent))
-    tasks = columns * shares
+    matrices, tasks = matrix_types(operands, lanes, real), columns * shares
     return Tiling(geometry, matrices, across, joined, shares, tasks, size)
 
 

@@ -28,7 +28,6 @@ from .runtime import gpu, memory
 # Blocks for each multiprocessor: enough that a last, part-filled wave costs little.
 REDUCE_BLOCKS, _MAP_BLOCKS = 12, 48
 _MAX_FUSED_SAMPLES = 2**18
-_MOST_READY = 64  # layouts for which a map keeps its launches
 
 
 def _device_of(x: DeviceArray) -> int:
@@ -231,13 +230,10 @@ def apply_map(
     curve_map: CurveMap, x: DeviceArray, out: DeviceArray, axes: Ints, *, checked: bool
 ) -> None:
     """Queue the kernels. Only if `checked` does this wait for them, to report faults."""
-    device, ready = _device_of(x), curve_map.prepared.setdefault("cuda launches", {})
+    device = _device_of(x)
     placement = device, _device_of(out), x.address % 16, out.address % 16
     key = x.shape, x.strides, x.dtype, out.strides, out.dtype, axes, placement, checked
-    if not (run := ready.get(key)):
-        if len(ready) >= _MOST_READY:
-            ready.clear()
-        run = ready[key] = _ready_map(curve_map, x, out, axes, checked)
+    run = curve_map.remembered(key, _ready_map, x, out, axes, checked)
     with OnDevice(device, x.stream, out.stream):
         if checked:
             run_checked(functools.partial(run, x, out), device, x, out)
@@ -278,7 +274,7 @@ def _bare(job: FitAndMap) -> FitAndMap:
 def fit_and_map(job: FitAndMap, x: DeviceArray, mask: None, out: DeviceArray, axes: Ints) -> bool:
     with working_on(x, out) as device:
         layout, (launch,) = plan(x, out, axes, blocks=1, widest=4, whole=True)
-        curve = single.linear if single.affine_of(job.curve, x.dtype, out.dtype) else job.curve
+        curve = single.linear if single.split_for(job.curve, x.dtype, out.dtype) else job.curve
         mapping = Mapping(x.dtype, out.dtype, launch.vector, launch.owned, curve, True)
         rows_each = launch.grid.rows // launch.grid.row_threads
         busy = launch.grid.tasks >= 2 * gpu.multiprocessors(device) or rows_each <= 64

@@ -88,6 +88,12 @@ def test_groups_and_moving_scores(check, monkeypatch, shape, axis):
         check(lambda x, out, options=options: fn.moving(x, axis, **options, out=out), x, x)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((257, 3), 1), ((259, 17), 1), ((5, 261), 0)])
+def test_short_features(check, shape, axis):
+    x = awkward.values(shape)
+    check(lambda x, out: fn.standardize(x, axis, out=out), x, x)
+
+
 @shapes
 def test_searches_among_knots(check, shape):
     x = awkward.values(shape, "f8")
@@ -114,6 +120,7 @@ def test_matrix_products(check, shape):
     t = fn.fit.whiten(x)
     check(lambda x, w: fn.stats(x, weights=w, cov=True).cov(), x, np.arange(shape[0]) + 1.0)
     check(lambda x, out: t(x, out=out), x, x)
+    check(lambda x, out: t(x.T, out=out.T), x.T, x.T)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (7, 5, 3), (9, 43, 3)])

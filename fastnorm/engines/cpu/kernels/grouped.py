@@ -10,7 +10,7 @@ from ..simd.memory import Matrix, load, prefetch, store, view_at
 from ..simd.vector import LANES, every_lane
 from ..tiling import Operands
 from .map import CurveCall, map_vector
-from .moments import Inputs, merge_tile, take
+from .moments import AHEAD, Inputs, merge_tile, take
 
 STRIP = 256  # features in a task
 _TILE = 256  # samples that are summed between merges
@@ -160,6 +160,7 @@ def map_task(
                 coming = codes[min(row + _AHEAD, stop - 1)] * sizes.features + column
                 prefetch(table, 0, coming)
                 prefetch(table, 1, coming)
+                prefetch(placed[0], row, column + AHEAD)
                 feature = features_at(table, codes[row] * sizes.features + column, last - column)
                 fault = min(fault, map_vector(placed, row, column, last - column, feature, call))
     return fault

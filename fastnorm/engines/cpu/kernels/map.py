@@ -1,20 +1,37 @@
-"""Kernels that send each value through a curve, with given parameters or ones fitted on the way."""
+"""Kernels that send each value through a curve, with given parameters."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from fastnorm.engines.faults import NO_FAULT, UNUSABLE
-from fastnorm.formulas import single
+from fastnorm.formulas import curves, single
 from fastnorm.formulas.curves import Curve, Predicate, Values, is_fault, never
-from fastnorm.formulas.moments import FIELDS, Measure, Moments
-from fastnorm.formulas.ops import NAN, formula, where
-from fastnorm.formulas.rules import Limits, Rule, is_usable, is_within
+from fastnorm.formulas.moments import Moments
+from fastnorm.formulas.ops import NAN, formula, greater, lesser, where
+from fastnorm.formulas.rules import Rule, is_usable
 from ..simd import math  # noqa: F401  (it gives the curves their vector functions)
-from ..simd.features import features_at, load_features, one_feature, stack_matrix, store_features
-from ..simd.memory import Matrix, address_of, load, overflow_limit_of, prefetch, store, view_at
-from ..simd.vector import LANES, all_of_first, first_true
+from ..simd.features import (
+    features_at,
+    fields_type,
+    load_features,
+    one_feature,
+    stack_like,
+    store_features,
+)
+from ..simd.memory import (
+    Matrix,
+    address_of,
+    is_absent,
+    itemsize_of,
+    load,
+    overflow_limit_of,
+    prefetch,
+    store,
+    view_at,
+)
+from ..simd.vector import LANES, all_of_first, all_true, first_true
 from ..tiling import MAX_STRIP, Geometry, Operands, operands_at, region_of, run_length
-from .moments import AHEAD, Inputs, SumLoop, summarize
+from .moments import AHEAD, Run
 
 
 class CurveCall(NamedTuple):
@@ -22,9 +39,11 @@ class CurveCall(NamedTuple):
 
     curve: Curve
     constants: Matrix
-    refused: Predicate = never
+    refused: Predicate
+    map_group: Callable[..., bool]
 
 
+_GROUP = 4  # vectors
 type MapLoop = Callable[[Operands, Matrix, CurveCall, int, int, int], int]
 
 
@@ -34,8 +53,7 @@ def map_vector(
 ) -> int:
     """Transform one vector and return the address of any fault, which keeps its input."""
     source, mask, out = operands
-    (curve, constants, refused), limit = call, overflow_limit_of(out)
-    prefetch(source, row, column + AHEAD)
+    (curve, constants, refused, _), limit = call, overflow_limit_of(out)
     x = load(source, row, column, count)
     visible = load(mask, row, column, count) == 0.0
     y = where(visible, curve(x, feature, one_feature(constants, 0)), x)
@@ -50,16 +68,71 @@ def map_vector(
 
 
 @formula
+def in_groups(operands: Operands, run: Run, feature: Values, call: CurveCall) -> bool:
+    """Transform a few whole vectors behind one check. If that fails, nothing is written."""
+    (source, mask, out), constants = operands, one_feature(call.constants, 0)
+    if not is_absent(mask):
+        return False
+    results, limit = stack_like(source, _GROUP, LANES), overflow_limit_of(out)
+    largest = lesser(limit, 0.0)
+    for i in range(_GROUP):
+        prefetch(source, run.ahead_row + i * run.down, run.ahead_column + i * run.right)
+        x = load(source, run.row + i * run.down, run.column + i * run.right, LANES)
+        y = call.curve(x, feature, constants)
+        largest = where(call.refused(x), limit, greater(abs(y), largest))
+        store(results, i, 0, LANES, y)
+    if not all_true(largest < limit):
+        return False
+    for i in range(_GROUP):
+        y = load(results, i, 0, LANES)
+        store(out, run.row + i * run.down, run.column + i * run.right, LANES, y)
+    return True
+
+
+@formula
+def one_by_one(operands: Operands, run: Run, feature: Values, call: CurveCall) -> bool:
+    """In place of `in_groups`, for a long formula, which is not worth compiling twice."""
+    return False
+
+
+_SHORT_CURVES: set[Curve] = {
+    single.linear,
+    curves.linear,
+    curves.linear_inverse,
+    curves.ratio,
+    curves.normed,
+}
+_SHORT_CURVES |= {curves.interval, curves.interval_inverse}
+
+
+def call_of(curve: Curve, refused: Predicate = never) -> CurveCall:
+    """The parameter for a task's `CurveCall`."""
+    map_group = in_groups if curve in _SHORT_CURVES else one_by_one
+    return CurveCall(curve, fields_type(0), refused, map_group)
+
+
+@formula
 def map_across(
     operands: Operands, parameters: Matrix, call: CurveCall, width: int, height: int, joined: int
 ) -> int:
-    fault = NO_FAULT
-    for row in range((height + joined - 1) // joined):
-        length = width * min(joined, height - row * joined)
-        for column in range(0, length, LANES):
-            count = length - column
-            feature = features_at(parameters, column, count)
-            fault = min(fault, map_vector(operands, row, column, count, feature, call))
+    fault, period, rows = NO_FAULT, width * joined, (height + joined - 1) // joined
+    down, right = (0, AHEAD) if period > 4 * AHEAD else (_GROUP + AHEAD // period, 0)
+    for top in range(0, rows, _GROUP):
+        whole = period - LANES if (top + _GROUP) * joined <= height else -1
+        column = 0
+        while column < period:
+            while column <= whole:  # a loop of its own, so that its addresses stay in registers
+                run = Run(top, column, _GROUP, 1, 0, top + down, column + right)
+                if not call.map_group(operands, run, features_at(parameters, column, LANES), call):
+                    break
+                column += LANES
+            for row in range(top, min(top + _GROUP, rows) if column < period else top):
+                count = width * min(joined, height - row * joined) - column
+                if count > 0:
+                    prefetch(operands[0], row + down, column + right)
+                    feature = features_at(parameters, column, count)
+                    fault = min(fault, map_vector(operands, row, column, count, feature, call))
+            column += LANES
     return fault
 
 
@@ -67,17 +140,23 @@ def map_across(
 def map_along(
     operands: Operands, parameters: Matrix, call: CurveCall, width: int, height: int, joined: int
 ) -> int:
-    fault = NO_FAULT
+    fault, span = NO_FAULT, _GROUP * LANES
     for row in range(width):
         feature = one_feature(parameters, row)
-        for column in range(0, height, LANES):
-            count = height - column
-            fault = min(fault, map_vector(operands, row, column, count, feature, call))
+        for start in range(0, height, span):
+            run = Run(row, start, _GROUP, 0, LANES, row, start + AHEAD)
+            if start + span <= height and call.map_group(operands, run, feature, call):
+                continue
+            for column in range(start, min(start + span, height), LANES):
+                prefetch(operands[0], row, column + AHEAD)
+                fault = min(
+                    fault, map_vector(operands, row, column, height - column, feature, call)
+                )
     return fault
 
 
 @formula
-def _map_region(
+def map_region(
     task: int, g: Geometry, operands: Operands, parameters: Matrix, call: CurveCall, loop: MapLoop
 ) -> int:
     region = region_of(task, g)
@@ -95,37 +174,9 @@ def map_task(
     task: int, g: Geometry, operands: Operands, parameters: Matrix, call: CurveCall, loop: MapLoop
 ) -> int:
     """Transform a region. `parameters` has a column for each feature of each joined row."""
-    first = region_of(task, g).feature * g.joined
-    own = view_at(parameters, 8 * first, 8 * g.features * g.joined, 8)
-    return _map_region(task, g, operands, own, call, loop)
-
-
-class Fit(NamedTuple):
-    limits: Limits
-    dry_run: bool  # whether to stop after checking that each feature can be fitted
-    no_weights: Matrix
-    measure: Measure
-    rule: Rule
-    loop: SumLoop
-
-
-@formula
-def fit_and_map_task(
-    task: int, g: Geometry, operands: Operands, call: CurveCall, fit: Fit, loop: MapLoop
-) -> int:
-    """Fit whole features and transform them while they are in cache."""
-    region, (x, mask, _) = region_of(task, g), operands
-    moments, parameters = stack_matrix(FIELDS, MAX_STRIP), stack_matrix(2, MAX_STRIP)
-    summarize(moments, Inputs(x, mask, fit.no_weights, fit.measure), g, region, fit.loop)
-    for column in range(0, region.width, LANES):
-        m, count = Moments(*load_features(moments, column, LANES)), region.width - column
-        center, scale = fit.rule(m, one_feature(call.constants, 0))
-        if not all_of_first(count, is_usable(m, center, scale) & is_within(m, fit.limits)):
-            return UNUSABLE
-        fitted = center, 1.0 / scale
-        for copy in range(column, region.width * g.joined, region.width):
-            store_features(parameters, copy, count, fitted)
-    return NO_FAULT if fit.dry_run else _map_region(task, g, operands, parameters, call, loop)
+    size = itemsize_of(parameters)
+    first, step = size * region_of(task, g).feature * g.joined, size * g.features * g.joined
+    return map_region(task, g, operands, view_at(parameters, first, step, size), call, loop)
 
 
 @formula
@@ -147,14 +198,12 @@ def rule_task(
 
 
 @formula
-def split_task(
-    task: int, width: int, parameters: Matrix, out: Matrix, affine: single.Affine
-) -> int:
+def split_task(task: int, width: int, parameters: Matrix, out: Matrix, split: single.Split) -> int:
     """Write a strip of features' parameters for `single.linear`."""
     source, target = view_at(parameters, 0, 8 * width, 8), view_at(out, 0, 4 * width, 4)
     for column in range(task * MAX_STRIP, min((task + 1) * MAX_STRIP, width), LANES):
-        center, gain = affine(load_features(source, column, width - column))
-        if first_true(single.is_extreme(center, gain)) < LANES:
+        parts, extreme = split(load_features(source, column, width - column))
+        if first_true(extreme) < LANES:
             return UNUSABLE
-        store_features(target, column, width - column, single.split(center, gain))
+        store_features(target, column, width - column, parts)
     return NO_FAULT

@@ -16,7 +16,7 @@ from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.codec import F64, I64, Builder, Value
 from fastnorm.formulas.curves import linear, linear_inverse, never
 from fastnorm.formulas.ops import formula, sqrt, where
-from ..simd.features import aligned, features_at, stack_matrix
+from ..simd.features import aligned, features_at, one_feature, stack_matrix
 from ..simd.memory import (
     Access,
     Matrix,
@@ -30,7 +30,7 @@ from ..simd.memory import (
 )
 from ..simd.vector import LANES, every_lane, primitive, reals, vector_of
 from ..tiling import Operands
-from .map import CurveCall, map_across
+from .map import CurveCall, in_groups, map_across, map_along
 from .moments import AHEAD
 
 MAX_FEATURES = 128
@@ -41,6 +41,7 @@ _BLOCK = 64  # samples staged at a time
 _ROWS = LANES // 2  # of a product at a time: as many as the registers hold
 _SKEW = 8  # keeps the rows of a staged block out of one cache set
 _ROOM = _BLOCK * (MAX_FEATURES + _SKEW)
+_COLUMNS_ROOM = MAX_FEATURES * (_BLOCK + _SKEW)
 
 
 class Rows(NamedTuple):
@@ -127,14 +128,21 @@ def _strip(room: Matrix, column: int) -> Matrix:
 
 @formula
 def gram_task(
-    task: int, sizes: GramSizes, x: Matrix, w: Matrix, mean: Matrix, strips: Matrix, sums: Matrix
+    task: int,
+    worker: int,
+    sizes: GramSizes,
+    x: Matrix,
+    w: Matrix,
+    mean: Matrix,
+    strips: Matrix,
+    sums: Matrix,
 ) -> int:
     """Add part of a share's products to the upper triangle of its padded square in `sums`."""
     share, part, width = task // sizes.parts, task % sizes.parts, sizes.x.width
     side = padded(width)
     source = view_at(x, 0, sizes.x.row_step, sizes.x.column_step)
     row_weights = view_at(w, 0, sizes.weight_step, 0)
-    staged = view_at(strips, 8 * task * side * STRIP_ROWS, 0, 8)
+    staged = view_at(strips, 8 * worker * side * STRIP_ROWS, 0, 8)
     total = view_at(sums, 8 * share * side * side, 8 * side, 8)
     stop = min((share + 1) * sizes.share, sizes.samples)
     for start in range(share * sizes.share, stop, _GRAM_BLOCK):
@@ -169,7 +177,11 @@ def product_task(
     staged = _zeroed(stack_matrix(1, _ROOM), depth)
     results = _zeroed(stack_matrix(1, _ROOM), width)
     before, after = view_at(before, 0, 8 * depth, 8), view_at(after, 0, 8 * width, 8)
-    (x, no_mask, out), finish, fault = data, CurveCall(linear_inverse, after, never), NO_FAULT
+    (x, no_mask, out), finish, fault = (
+        data,
+        CurveCall(linear_inverse, after, never, in_groups),
+        NO_FAULT,
+    )
     stop = min((task + 1) * sizes.share, sizes.samples)
     for start in range(task * sizes.share, stop, _BLOCK):
         rows = min(_BLOCK, stop - start)
@@ -182,4 +194,35 @@ def product_task(
                     store(results, row + i, column, LANES, products[i])
         target = view_at(out, start * out_row_step, out_row_step, out_column_step)
         fault = min(fault, map_across((results, no_mask, target), after, finish, width, rows, 1))
+    return fault
+
+
+@formula
+def column_product_task(
+    task: int, sizes: ProductSizes, data: Operands, before: Matrix, matrix: Matrix, after: Matrix
+) -> int:
+    """The same for Fortran order: the lanes run along the samples, as the operands' rows do."""
+    (depth, row_step, column_step), (width, out_row_step, out_column_step) = sizes.x, sizes.out
+    staged = view_at(stack_matrix(1, _COLUMNS_ROOM), 0, 8 * (_BLOCK + _SKEW), 8)
+    results = view_at(stack_matrix(1, _COLUMNS_ROOM), 0, 8 * (_BLOCK + _SKEW), 8)
+    before, after = view_at(before, 0, 8 * depth, 8), view_at(after, 0, 8 * width, 8)
+    (x, no_mask, out), fault = data, NO_FAULT
+    finish = CurveCall(linear_inverse, after, never, in_groups)
+    stop = min((task + 1) * sizes.share, sizes.samples)
+    for start in range(task * sizes.share, stop, _BLOCK):
+        count = min(_BLOCK, stop - start)
+        source = view_at(x, start * row_step, column_step, row_step)
+        for feature in range(depth):
+            for at in range(0, count, LANES):
+                prefetch(source, feature, at + _BLOCK)
+                value = load(source, feature, at, count - at)
+                store(staged, feature, at, LANES, linear(value, one_feature(before, feature), ()))
+        for at in range(0, count, LANES):
+            for row in range(0, width, _ROWS):
+                factors = transposed(view_at(matrix, 8 * depth * (row - row % LANES), 8 * LANES, 8))
+                products = _tile_product(factors, row % LANES, staged, at, depth)
+                for i in range(_ROWS):
+                    store(results, row + i, at, LANES, products[i])
+        target = view_at(out, start * out_row_step, out_column_step, out_row_step)
+        fault = min(fault, map_along((results, no_mask, target), after, finish, width, count, 1))
     return fault

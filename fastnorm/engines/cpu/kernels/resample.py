@@ -1,19 +1,15 @@
-"""The recipe kernel. For each output row: blend source rows, mix columns, then recolour and store.
+"""The recipe kernel, which makes a *band* of LANES output rows at a time.
 
-It reads only the pixels under the crop, and holds only one row at a time.
+It blends source rows into the band's rows, and then gives each of those a lane, so that mixing
+columns and recolouring need no shuffles. It reads only the pixels under the crop.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from fastnorm.core.numba_internals import cgutils
 from fastnorm.engines.faults import NO_FAULT
-from fastnorm.formulas.codec import F64, I32, I64, Builder, Value
-from fastnorm.formulas.ops import formula
+from fastnorm.formulas.ops import formula, where
 from fastnorm.formulas.pixels import (
     ColorPlan,
     ImagePlan,
@@ -24,20 +20,29 @@ from fastnorm.formulas.pixels import (
     taps_of,
     taps_total,
 )
-from ..simd.memory import Matrix, address_of, load, prefetch, store, view_at
-from ..simd.pointers import REALS, as_reals
-from ..simd.vector import LANES, every_lane, primitive, reals, shuffle
+from ..simd.features import one_feature, stack_like
+from ..simd.memory import (
+    Matrix,
+    address_of,
+    itemsize_of,
+    load,
+    may_have_nan,
+    prefetch,
+    store,
+    view_at,
+)
+from ..simd.pointers import as_reals
+from ..simd.transpose import load_columns, store_columns
+from ..simd.vector import LANES, every_lane, lane_numbers
 
-_PIXEL = ir.VectorType(F64, 4)  # red, green, blue and one to spare
-_THREE = types.UniTuple(reals, 3)
+_THREE_VECTORS = 3 * LANES
 
 
 class Sizes(NamedTuple):
-    rows: int  # in the whole output
-    share: int  # rows in a task
-    height: int
-    row_room: int  # float64 values in a row of scratch
-    task_room: int  # in all of a task's scratch: two such rows, then its taps
+    bands: int  # in the whole output
+    share: int  # bands in a task
+    row_room: int  # values in a row of scratch
+    worker_room: int  # bytes of scratch: two bands of such rows, then the taps
     packed: bool  # whether the output's channels are innermost
     # The output's steps, in bytes.
     image_step: int
@@ -46,81 +51,33 @@ class Sizes(NamedTuple):
     channel_step: int
 
 
-def _vector_at(builder: Builder, pointer: Value, index: Value, kind: ir.Type) -> Value:
-    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+class Columns(NamedTuple):
+    """For each output column: where its source pixels start, and `taps` weights."""
 
-
-@intrinsic
-def _mix_pixel(_: Any, out: Any, at: Any, row: Any, taps: Any, first: Any, count: Any) -> Any:
-    """Write to `out[at]` a weighted sum of `count` pixels. `taps[first]` is where they start in
-    `row`, as an integer's bits, and their weights follow it."""
-
-    def emit(
-        builder: Builder, out: Value, at: Value, row: Value, taps: Value, first: Value, count: Value
-    ) -> None:
-        start = builder.load(_vector_at(builder, taps, first, I64))
-        all_weights = builder.gep(taps, [builder.add(first, I64(1))])
-        total = cgutils.alloca_once_value(builder, _PIXEL(-0.0))
-        with cgutils.for_range(builder, count) as loop:
-            place = builder.add(start, builder.mul(loop.index, I64(3)))
-            pixel = builder.load(_vector_at(builder, row, place, _PIXEL), align=8)
-            weight = builder.load(builder.gep(all_weights, [loop.index]))
-            lowest = builder.insert_element(_PIXEL(None), weight, I32(0))
-            weights = shuffle(builder, lowest, [0] * 4)
-            # A tap of no weight only pads the others, and must not bring its pixel's NaN along.
-            pixel = builder.select(builder.fcmp_ordered("==", weights, _PIXEL(0.0)), weights, pixel)
-            product = builder.fmul(pixel, weights, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        builder.store(builder.load(total), _vector_at(builder, out, at, _PIXEL), align=8)
-
-    return primitive(types.void(REALS, types.intp, REALS, REALS, types.intp, types.intp), emit)
-
-
-@intrinsic
-def _channels_at(_: Any, row: Any, at: Any) -> Any:
-    """A vector's worth of pixels as their three channels."""
-
-    def emit(builder: Builder, row: Value, at: Value) -> Value:
-        values = builder.load(_vector_at(builder, row, at, ir.VectorType(F64, 3 * LANES)), align=8)
-        picks = (list(range(channel, 3 * LANES, 3)) for channel in range(3))
-        return cgutils.pack_array(builder, [shuffle(builder, values, each) for each in picks])
-
-    return primitive(_THREE(REALS, types.intp), emit)
-
-
-@intrinsic
-def _interleaved(_: Any, channels: Any) -> Any:
-    """The reverse, as three vectors in memory's order."""
-
-    def emit(builder: Builder, channels: Value) -> Value:
-        r, g, b = cgutils.unpack_tuple(builder, channels, 3)
-        both = ir.VectorType(I32, 2 * LANES)(list(range(2 * LANES)))
-        halves = builder.shuffle_vector(r, g, both), builder.shuffle_vector(b, b, both)
-        picks = [i % 3 * LANES + i // 3 for i in range(3 * LANES)]
-        thirds = (ir.VectorType(I32, LANES)(picks[i : i + LANES]) for i in (0, LANES, 2 * LANES))
-        return cgutils.pack_array(builder, [builder.shuffle_vector(*halves, t) for t in thirds])
-
-    return primitive(_THREE(_THREE), emit)
+    starts: Any
+    weights: Matrix
+    taps: int
 
 
 @formula
-def _plan_columns(image: ImagePlan, all_taps: Any) -> tuple[int, int, int]:
-    """Fill `all_taps`. Returns the first source column, how many, and the taps for each."""
+def _plan_columns(image: ImagePlan, room: Matrix) -> tuple[int, int, Columns]:
+    """Also the first source column that is used, and how many are."""
     span = image.across
+    starts, weights = as_reals(room), view_at(room, 8 * span.size, 0, itemsize_of(room))
     left = taps_of(span, 0, image.filter).first
     right = taps_of(span, span.size - 1, image.filter).stop
     count = min(reach(span, image.filter), right - left)
     for x in range(span.size):
         taps = taps_of(span, span.size - 1 - x if image.flip else x, image.filter)
         first, share = min(taps.first, right - count), 1.0 / taps_total(taps)
-        all_taps[x * (count + 1)] = np.int64(3 * (first - left)).view(np.float64)
+        starts[x] = 3 * (first - left)
         for k in range(count):
-            all_taps[x * (count + 1) + 1 + k] = tap_weight(taps, first + k) * share
-    return left, right - left, count
+            store(weights, 0, x * count + k, LANES, every_lane(tap_weight(taps, first + k) * share))
+    return left, right - left, Columns(starts, weights, count)
 
 
 @formula
-def _blend_rows(source: Matrix, blended: Matrix, image: ImagePlan, y: int, length: int) -> None:
+def _blend(source: Matrix, blended: Matrix, at: int, image: ImagePlan, y: int, length: int) -> None:
     taps = taps_of(image.down, y, image.filter)
     share = 1.0 / taps_total(taps)
     for row in range(taps.first, taps.stop, 2):  # two at a time
@@ -129,61 +86,114 @@ def _blend_rows(source: Matrix, blended: Matrix, image: ImagePlan, y: int, lengt
         for i in range(0, length, LANES):
             prefetch(source, row + 4, i)
             prefetch(source, row + 5, i)
-            earlier = every_lane(-0.0) if row == taps.first else load(blended, 0, i, LANES)
-            a, b = load(source, row, i, length - i), load(source, other, i, length - i)
-            b = b if other > row else every_lane(0.0)
-            store(blended, 0, i, LANES, earlier + a * upper + b * lower)
+            total = load(source, row, i, length - i) * upper
+            if other > row:
+                total = total + load(source, other, i, length - i) * lower
+            if row > taps.first:
+                total = total + load(blended, at, i, LANES)
+            store(blended, at, i, LANES, total)
 
 
 @formula
-def _pad_row(mixed: Any, image: ImagePlan, y: int, color: ColorPlan) -> None:
-    span, whole = image.across, is_padding(image.down, y)
-    if whole or is_padding(span, 0) or is_padding(span, span.size - 1):
-        for x in range(span.size):
-            if whole or is_padding(span, span.size - 1 - x if image.flip else x):
-                mixed[3 * x], mixed[3 * x + 1], mixed[3 * x + 2] = color.fill
+def _mixed(held: Matrix, columns: Columns, x: int, count: int, careful: bool) -> Any:
+    """A tap of no weight only pads the others. With `careful`, it brings no NaN along."""
+    start, weight = int(columns.starts[x]), one_feature(columns.weights, x * count)[0]
+    r = g = b = weight - weight
+    for k in range(count):
+        weight, at = one_feature(columns.weights, x * count + k)[0], start + 3 * k
+        pixel = load(held, at, 0, LANES), load(held, at + 1, 0, LANES), load(held, at + 2, 0, LANES)
+        if careful:
+            idle = weight == 0.0
+            pixel = (
+                where(idle, 0.0, pixel[0]),
+                where(idle, 0.0, pixel[1]),
+                where(idle, 0.0, pixel[2]),
+            )
+        r, g, b = r + pixel[0] * weight, g + pixel[1] * weight, b + pixel[2] * weight
+    return r, g, b
 
 
 @formula
-def _store_row(mixed: Any, out: Matrix, image: ImagePlan, color: ColorPlan, packed: bool) -> None:
-    """`out` has a row for each channel or, if `packed`, is one row of whole pixels."""
-    width = image.across.size
-    for x in range(0, width, LANES):
-        channels = output_pixel(_channels_at(mixed, 3 * x), image, color, np.float64)
-        if packed:
-            thirds = _interleaved(channels)
-            for i in range(3):
-                store(out, 0, 3 * x + i * LANES, 3 * (width - x) - i * LANES, thirds[i])
-        else:
-            for i in range(3):
-                store(out, i, x, width - x, channels[i])
+def _padded(rgb: Any, image: ImagePlan, color: ColorPlan, top: int, x: int) -> Any:
+    down, across, fill = image.down, image.across, color.fill
+    y = lane_numbers() + (top + down.offset)
+    if is_padding(across, across.size - 1 - x if image.flip else x):
+        y = every_lane(-1.0)
+    outside = (y < 0.0) | (y >= down.resized)
+    return (
+        where(outside, fill.r, rgb[0]),
+        where(outside, fill.g, rgb[1]),
+        where(outside, fill.b, rgb[2]),
+    )
+
+
+@formula
+def _write_band(
+    held: Matrix,
+    columns: Columns,
+    out: Matrix,
+    sizes: Sizes,
+    plans: tuple[ImagePlan, ColorPlan],
+    top: int,
+    careful: bool,
+) -> None:
+    (image, color), results = plans, stack_like(held, _THREE_VECTORS, LANES)
+    down, across, vector_bytes = image.down, image.across, itemsize_of(held) * LANES
+    rows, width = min(down.size - top, LANES), across.size
+    pads = is_padding(across, 0) or is_padding(across, width - 1)
+    pads = pads or is_padding(down, top) or is_padding(down, top + rows - 1)
+    pixel_rows, channel_rows = (3, 1) if sizes.packed else (1, LANES)
+    for left in range(0, width, LANES):
+        for i in range(min(width - left, LANES)):
+            if columns.taps == 2:  # the usual case, compiled without its inner loop
+                rgb = _mixed(held, columns, left + i, 2, careful)
+            else:
+                rgb = _mixed(held, columns, left + i, columns.taps, careful)
+            if pads:
+                rgb = _padded(rgb, image, color, top, left + i)
+            values = output_pixel(rgb, image, color, np.float64)
+            for channel in range(3):
+                store(results, i * pixel_rows + channel * channel_rows, 0, LANES, values[channel])
+        for third in range(3):
+            start, count = left * sizes.pixel_step + third * sizes.channel_step, width - left
+            if sizes.packed:
+                start += third * (LANES - 1) * sizes.channel_step
+                count = 3 * count - third * LANES
+            target = view_at(out, start, sizes.row_step, sizes.pixel_step)
+            own = view_at(results, third * LANES * vector_bytes, vector_bytes, 0)
+            store_columns(own, target, rows, 0, count)
 
 
 @formula
 def resample_task(
-    task: int, sizes: Sizes, images: Any, color: ColorPlan, x: Matrix, out: Matrix, scratch: Matrix
+    task: int,
+    worker: int,
+    sizes: Sizes,
+    images: Any,
+    color: ColorPlan,
+    x: Matrix,
+    out: Matrix,
+    scratch: Matrix,
 ) -> int:
-    """Make a share of the batch's rows. `x` only lends its type: each image has its own address."""
-    blended = view_at(scratch, 8 * task * sizes.task_room, 0, 8)
-    mixed = as_reals(view_at(blended, 8 * sizes.row_room, 0, 8))
-    all_taps = as_reals(view_at(blended, 16 * sizes.row_room, 0, 8))
-    start, height = task * sizes.share, sizes.height
-    stop = min(start + sizes.share, sizes.rows)
-    for index in range(start // height, (stop - 1) // height + 1):
+    """Make a share of the bands. `x` only lends its type: each image has its own address."""
+    size, start = itemsize_of(scratch), task * sizes.share
+    band_bytes, stop = size * LANES * sizes.row_room, min(start + sizes.share, sizes.bands)
+    blended = view_at(scratch, worker * sizes.worker_room, size * sizes.row_room, size)
+    held = view_at(blended, band_bytes, size * LANES, size)
+    height = images[0].down.size
+    bands = (height + LANES - 1) // LANES  # in an image
+    for index in range(start // bands, (stop - 1) // bands + 1):
         image = images[index]
-        left, columns, count = _plan_columns(image, all_taps)
+        left, width, columns = _plan_columns(image, view_at(held, band_bytes, 0, 0))
         corner = image.address + left * image.pixel_step - address_of(x, 0, 0)
         source = view_at(x, corner, image.row_step, image.channel_step)
-        for y in range(max(start - index * height, 0), min(stop - index * height, height)):
-            _blend_rows(source, blended, image, y, 3 * columns)
-            if count == 2:  # the usual case, compiled without its inner loop
-                for i in range(image.across.size):
-                    _mix_pixel(mixed, 3 * i, as_reals(blended), all_taps, 3 * i, 2)
-            else:
-                for i in range(image.across.size):
-                    _mix_pixel(mixed, 3 * i, as_reals(blended), all_taps, (count + 1) * i, count)
-            _pad_row(mixed, image, y, color)
-            row = index * sizes.image_step + y * sizes.row_step
-            target = view_at(out, row, sizes.channel_step, sizes.pixel_step)
-            _store_row(mixed, target, image, color, sizes.packed)
+        for band in range(max(start - index * bands, 0), min(stop - index * bands, bands)):
+            top = band * LANES
+            rows = min(height - top, LANES)
+            for row in range(rows):
+                _blend(source, blended, row, image, top + row, 3 * width)
+            for column in range(0, 3 * width, LANES):
+                load_columns(held, blended, rows, column, LANES)
+            target = view_at(out, index * sizes.image_step + top * sizes.row_step, 0, 0)
+            _write_band(held, columns, target, sizes, (image, color), top, may_have_nan(x))
     return NO_FAULT

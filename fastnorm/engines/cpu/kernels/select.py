@@ -128,7 +128,7 @@ def _keep(to: tuple[radix.Buckets, bool], batch: Batch, size: int, tree: radix.T
         leaf = batch.nodes[i]
         if leaf:
             if contended:
-                at = pointers.fetch_and_increment(cursors, leaf)
+                at = pointers.fetch_and_add(cursors, leaf, 1)
             else:
                 at = cursors[leaf]
                 cursors[leaf] = at + 1

@@ -21,10 +21,12 @@ from fastnorm.core.numba_internals import cgutils, compile_c_function
 from fastnorm.engines import cache
 from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.codec import I64, Builder, Value
+from fastnorm.formulas.ops import family
 from ..simd.memory import MatrixType, make_matrix
 
-_SIGNATURE = types.int64(types.int64, types.int64, types.int64)
-_Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
+_SIGNATURE = types.int64(*[types.int64] * 4)
+_Kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4, ctypes.py_object)
+WORKER = types.uint32  # a parameter for the number of the thread, which picks its scratch memory
 
 # Where a tuple keeps its items and an ndarray its data, as PyTuple_GET_ITEM and PyArray_DATA do.
 _TUPLE_ITEMS = tuple.__basicsize__
@@ -55,6 +57,8 @@ def _unpacker(parameters: tuple[Any, ...]) -> Any:
         def argument(parameter: Any, kind: Any) -> Value:
             if isinstance(parameter, tuple):
                 return context.make_tuple(builder, kind, list(map(argument, parameter, kind)))
+            if parameter is WORKER:
+                return values[1]
             item = None if isinstance(kind, types.Function) else next(items)
             if item is None or kind == types.none or getattr(kind, "absent", False):
                 return context.get_constant_null(kind)
@@ -68,7 +72,9 @@ def _unpacker(parameters: tuple[Any, ...]) -> Any:
 
         return argument(parameters, signature.return_type)
 
-    return intrinsic(lambda typing, arrays: (_type_of(typing, parameters)(types.int64), emit))
+    return intrinsic(
+        lambda typing, arrays, worker: (_type_of(typing, parameters)(types.int64, WORKER), emit)
+    )
 
 
 _loaded: dict[str, tuple[str, Any]] = {}  # symbols and their libraries, which this keeps alive
@@ -95,7 +101,7 @@ def machine_code(description: str, build: Callable[[str], Any], on_disk: bool = 
 
 @functools.cache
 def compiled(task: Callable[..., int], *parameters: Any) -> Any:
-    """`task` as a C function of (first task, end task, tuple of arrays), which frees the GIL.
+    """`task` as a C function of (worker, first task, end task, arrays), which frees the GIL.
 
     A parameter describes the next array: a dtype for a pointer, a class for a value that
     `records.pack` packed, or a Numba type. It may also be None, a formula, or a tuple of such,
@@ -105,10 +111,10 @@ def compiled(task: Callable[..., int], *parameters: Any) -> Any:
     def build(name: str) -> Any:
         unpack = _unpacker(parameters)
 
-        def run_tasks(first: int, end: int, arrays: int) -> int:
+        def run_tasks(worker: int, first: int, end: int, arrays: int) -> int:
             fault = NO_FAULT
             for index in range(first, end):
-                fault = min(fault, task(index, *unpack(arrays)))
+                fault = min(fault, task(index, *unpack(arrays, worker)))
             return fault
 
         run_tasks.__qualname__ = name
@@ -119,3 +125,9 @@ def compiled(task: Callable[..., int], *parameters: Any) -> Any:
     function: Any = _Kernel(address)
     function.address = address
     return function
+
+
+@family
+def constant(value: bool) -> Callable[[], bool]:
+    """A parameter that a task calls for `value`, which is compiled in."""
+    return lambda: value

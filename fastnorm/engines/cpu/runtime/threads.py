@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import prange, types
 from numba.extending import intrinsic
@@ -26,10 +27,13 @@ from .compile import machine_code
 
 type Launch = Callable[[tuple[Any, ...]], int]  # from a kernel's arrays to its report
 
-PARALLEL_BYTES = 256 * 1024  # below this, waking threads costs more than it saves
+WORKER_BYTES = 128 * 1024  # for less, waking a thread costs more than it saves
+PARALLEL_BYTES = 2 * WORKER_BYTES
 BATCH_BYTES = 2**27  # a thread's work between returns to Python, which alone can notice Ctrl-C
+MOST_TASKS = 1024
 _WORD = ctypes.c_int64
-_Loop = ctypes.CFUNCTYPE(None, _WORD, _WORD, _WORD, ctypes.py_object, ctypes.c_void_p)
+_Loop = ctypes.CFUNCTYPE(None, *[_WORD] * 4, ctypes.py_object, ctypes.c_void_p)
+_CELL = 128  # bytes, so that no two threads' counters share a cache line
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
 
@@ -63,19 +67,52 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def task_count(size: int) -> int:
+    """For work on so many bytes: enough for many cores, and each long enough to cost nothing."""
+    return max(min(size // WORKER_BYTES, 128), min(size >> 20, MOST_TASKS), 1)
+
+
+def workers_for(tasks: int) -> int:
+    """A bound on the numbers that a task's `WORKER` takes."""
+    return min(tasks, numba.config.NUMBA_NUM_THREADS)
+
+
 @intrinsic
-def _run_task(_: Any, kernel: Any, task: Any, arguments: Any, lowest_fault: Any) -> Any:
-    def emit(builder: Builder, kernel: Value, task: Value, arguments: Value, lowest: Value) -> None:
-        function = builder.inttoptr(kernel, ir.FunctionType(I64, [I64] * 3).as_pointer())
-        fault = builder.call(function, [task, builder.add(task, I64(1)), arguments])
-        builder.atomic_rmw("min", builder.inttoptr(lowest, I64.as_pointer()), fault, "monotonic")
+def _run_task(_: Any, kernel: Any, worker: Any, task: Any, arguments: Any, lowest: Any) -> Any:
+    def emit(builder: Builder, kernel: Value, worker: Value, task: Value, *rest: Value) -> None:
+        function = builder.inttoptr(kernel, ir.FunctionType(I64, [I64] * 4).as_pointer())
+        fault = builder.call(function, [worker, task, builder.add(task, I64(1)), rest[0]])
+        with builder.if_then(builder.icmp_signed("!=", fault, I64(NO_FAULT))):
+            cell = builder.inttoptr(rest[1], I64.as_pointer())
+            builder.atomic_rmw("min", cell, fault, "monotonic")
 
-    return primitive(types.void(*[types.int64] * 4), emit)
+    return primitive(types.void(*[types.int64] * 5), emit)
 
 
-def _share_tasks(kernel: int, first: int, end: int, arguments: int, lowest_fault: int) -> None:
-    for task in prange(end - first):
-        _run_task(kernel, first + task, arguments, lowest_fault)
+@intrinsic
+def _take_next(_: Any, counter: Any) -> Any:
+    def emit(builder: Builder, counter: Value) -> Value:
+        cell = builder.inttoptr(counter, I64.as_pointer())
+        return builder.atomic_rmw("add", cell, I64(1), "monotonic")
+
+    return primitive(types.int64(types.int64), emit)
+
+
+def _share_tasks(
+    kernel: int, first: int, end: int, workers: int, arguments: int, cells: int
+) -> None:
+    """Each worker starts on a stretch of its own, which keeps its data in its cache from call to
+    call, and then helps the others. The first cell gets the lowest fault; the rest are counters.
+    """
+    for worker in prange(workers):
+        for turn in range(workers):
+            owner = (np.int64(worker) + turn) % workers
+            start = first + (end - first) * owner // workers
+            stop = first + (end - first) * (owner + 1) // workers
+            task = start + _take_next(cells + _CELL * (owner + 1))
+            while task < stop:
+                _run_task(kernel, worker, task, arguments, cells)
+                task = start + _take_next(cells + _CELL * (owner + 1))
 
 
 @functools.cache
@@ -86,7 +123,7 @@ def _parallel_loop() -> Any:
     multiprocessing.set_start_method(start_method, force=True)
 
     def build(_: str) -> Any:
-        return compile_c_function(_share_tasks, types.void(*[types.int64] * 5), parallel=True)
+        return compile_c_function(_share_tasks, types.void(*[types.int64] * 6), parallel=True)
 
     return _Loop(machine_code("parallel loop", build))
 
@@ -118,25 +155,39 @@ def note_blas_call() -> None:
     _crowded_until = time.monotonic() + _BLAS_SPIN
 
 
-def _run_tasks(kernel: Any, tasks: int, size: int, arguments: tuple[Any, ...]) -> int:
+@functools.cache
+def _cells_type(workers: int) -> Any:
+    return _WORD * ((workers + 1) * _CELL // 8)
+
+
+def _run_tasks(kernel: Any, tasks: int, size: int, workers: int, arguments: tuple[Any, ...]) -> int:
     """On Numba's threads or, if they are not free, on this one."""
     batch = max(BATCH_BYTES * tasks // size, 1)
     crowded = size < _BRIEF_BYTES and time.monotonic() < _crowded_until
     if crowded or size < _alone_below.get() or not _pool.acquire(blocking=False):
         firsts = range(0, tasks, batch)
-        return min([kernel(first, min(first + batch, tasks), arguments) for first in firsts])
+        return min([kernel(0, first, min(first + batch, tasks), arguments) for first in firsts])
+    callers = 0
     try:
-        loop, fault = _parallel_loop(), _WORD(NO_FAULT)
+        loop, fault = _parallel_loop(), NO_FAULT
+        if workers < numba.config.NUMBA_NUM_THREADS:
+            callers = numba.get_num_threads()
+            numba.set_num_threads(min(workers, callers))
         batch *= numba.get_num_threads() if batch < tasks else 1
         for first in range(0, tasks, batch):
-            loop(kernel.address, first, min(first + batch, tasks), arguments, ctypes.byref(fault))
-        return fault.value
+            cells = _cells_type(workers)(fault)
+            loop(kernel.address, first, min(first + batch, tasks), workers, arguments, cells)
+            fault = cells[0]
+        return fault
     finally:
         _pool.release()
+        if callers:
+            numba.set_num_threads(callers)
 
 
 def launcher(kernel: Any, tasks: int, size: int) -> Launch:
     """`size` is the bytes that the kernel reads, or as many as could be read in its time."""
     if tasks > 1 and size >= PARALLEL_BYTES:
-        return functools.partial(_run_tasks, kernel, tasks, size)
-    return functools.partial(kernel, 0, tasks)
+        workers = workers_for(min(tasks, size // WORKER_BYTES))
+        return functools.partial(_run_tasks, kernel, tasks, size, workers)
+    return functools.partial(kernel, 0, 0, tasks)

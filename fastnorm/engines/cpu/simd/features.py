@@ -1,4 +1,4 @@
-"""Moments and parameters: float64 matrices with a row for each field and a column per feature."""
+"""Moments and parameters: matrices with a row for each field and a column per feature."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.numba_internals import cgutils, inline
-from fastnorm.core.types import DType, Floats
+from fastnorm.core.types import Array, DType
 from fastnorm.formulas import ops
 from fastnorm.formulas.codec import F64, I32, I64, Builder, Value
 from .memory import Access, MatrixType, Spacing, make_matrix
@@ -21,29 +21,42 @@ from .vector import LANES, first_true, flags, lane, primitive, reals, splat, vec
 _INDEX = types.intp
 
 
-def aligned(allocate: Callable[[int], Floats], *shape: int) -> Floats:
+def aligned(allocate: Callable[..., Array], *shape: int, dtype: DType = FLOAT64) -> Array:
     """An array that starts on a cache line, so that no vector straddles two."""
-    room = allocate(math.prod(shape) + 8)
-    return room[-room.ctypes.data // 8 % 8 :][: len(room) - 8].reshape(shape)
+    spare = 64 // dtype.itemsize
+    room = allocate(math.prod(shape) + spare, dtype)
+    return room[-room.ctypes.data // dtype.itemsize % spare :][: len(room) - spare].reshape(shape)
 
 
 @functools.cache
-def fields_type(rows: int, dtype: DType = FLOAT64) -> MatrixType:
-    return MatrixType(dtype, Spacing.DENSE, rows)
+def fields_type(rows: int, real: DType = FLOAT64) -> MatrixType:
+    return MatrixType(real, Spacing.DENSE, rows, real=real)
+
+
+def _on_stack(rows: int, row_bytes: int, itemsize: int) -> Callable[..., Value]:
+    def emit(builder: Builder, *_: Value) -> Value:
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.IntType(8), rows * row_bytes)
+        memory.align = 64
+        return make_matrix(builder, memory, I64(row_bytes), I64(itemsize))
+
+    return emit
 
 
 @intrinsic(prefer_literal=True)
 def stack_matrix(_: Any, rows: Any, columns: Any) -> Any:
     """An uninitialised matrix on the stack. Both sizes must be constants."""
     row_bytes = 8 * columns.literal_value + 64  # the odd line keeps rows out of one cache set
-
-    def emit(builder: Builder, *_: Value) -> Value:
-        with builder.goto_entry_block():
-            memory = builder.alloca(ir.IntType(8), rows.literal_value * row_bytes)
-        memory.align = 64
-        return make_matrix(builder, memory, I64(row_bytes), I64(8))
-
+    emit = _on_stack(rows.literal_value, row_bytes, 8)
     return primitive(fields_type(rows.literal_value)(rows, columns), emit)
+
+
+@intrinsic(prefer_literal=True)
+def stack_like(_: Any, kind: Any, rows: Any, columns: Any) -> Any:
+    """Likewise with no gaps, and of the type that another matrix loads as."""
+    size = kind.real.itemsize
+    emit = _on_stack(rows.literal_value, size * columns.literal_value, size)
+    return primitive(fields_type(0, kind.real)(kind, rows, columns), emit)
 
 
 @intrinsic
@@ -54,13 +67,13 @@ def load_features(_: Any, kind: Any, column: Any, count: Any) -> Any:
         rows = (Access(builder, kind, matrix, I64(row), column) for row in range(kind.rows))
         return cgutils.pack_array(builder, [row.load(count) for row in rows])
 
-    return primitive(types.UniTuple(reals, kind.rows)(kind, _INDEX, _INDEX), emit)
+    return primitive(types.UniTuple(kind.vector, kind.rows)(kind, _INDEX, _INDEX), emit)
 
 
 @intrinsic
 def store_features(_: Any, kind: Any, column: Any, count: Any, values: Any) -> Any:
     def emit(builder: Builder, matrix: Value, column: Value, count: Value, rows: Value) -> None:
-        for row, value in enumerate(cgutils.unpack_tuple(builder, rows, kind.rows)):
+        for row, value in enumerate(cgutils.unpack_tuple(builder, rows, len(values))):
             Access(builder, kind, matrix, I64(row), column).store(count, value)
 
     return primitive(types.void(kind, _INDEX, _INDEX, values), emit)
@@ -96,7 +109,7 @@ def one_feature(_: Any, kind: Any, column: Any) -> Any:
     def emit(builder: Builder, matrix: Value, column: Value) -> Value:
         return cgutils.make_anonymous_struct(builder, [matrix, column, I64(LANES)])
 
-    repeated = MatrixType(FLOAT64, Spacing.REPEATED, kind.rows)
+    repeated = MatrixType(kind.element, Spacing.REPEATED, kind.rows, real=kind.real)
     return primitive(_FeaturesType(repeated)(kind, _INDEX), emit)
 
 
@@ -106,7 +119,7 @@ def _row_of(_: Any, kind: Any, row: Any) -> Any:
         matrix, column, count = cgutils.unpack_tuple(builder, view, 3)
         return Access(builder, kind.matrix, matrix, row, column).load(count)
 
-    return primitive(reals(kind, _INDEX), emit)
+    return primitive(kind.matrix.vector(kind, _INDEX), emit)
 
 
 @intrinsic

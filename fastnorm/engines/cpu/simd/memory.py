@@ -18,8 +18,8 @@ from numba.extending import intrinsic, models, register_model
 from fastnorm.core.dtypes import FLOAT64, is_float, overflow_limit
 from fastnorm.core.numba_internals import cgutils
 from fastnorm.core.types import DType
-from fastnorm.formulas.codec import F64, I32, I64, Builder, Codec, Value, call_llvm
-from .vector import HAS_HALF, HAS_MASKS, LANES, primitive, reals, shuffle, splat, vector_of
+from fastnorm.formulas.codec import I32, I64, Builder, Codec, Value, call_llvm
+from .vector import HAS_HALF, HAS_MASKS, LANES, primitive, shuffle, splat, vector_of, vector_type
 
 type Matrix = Any  # a value of MatrixType, inside a kernel
 _INDEX = types.intp
@@ -36,11 +36,24 @@ class Spacing(enum.Enum):
 
 
 class MatrixType(types.Type):
-    """`rows` is set only for per-feature fields, and `every` for a stride of a few elements."""
+    """It loads as vectors of the type `real`.
 
-    def __init__(self, element: DType, spacing: Spacing, rows: int = 0, every: int = 0) -> None:
-        super().__init__(f"matrix({element.str}, {spacing.name}, {rows}, {every})")
+    `rows` is set only for per-feature fields, `every` for a stride of a few elements, and
+    `packed` for short rows of that length which follow one another.
+    """
+
+    def __init__(
+        self,
+        element: DType,
+        spacing: Spacing,
+        rows: int = 0,
+        every: int = 0,
+        real: DType = FLOAT64,
+        packed: int = 0,
+    ) -> None:
+        super().__init__(f"matrix{element.str, spacing.name, rows, every, real.name, packed}")
         self.element, self.spacing, self.rows, self.every = element, spacing, rows, every
+        self.real, self.vector, self.packed = real, vector_type(real), packed
         self.absent = spacing in (Spacing.ZEROS, Spacing.ONES)
 
 
@@ -96,7 +109,7 @@ class Access:
         self.step = builder.extract_value(matrix, 2)
         self.codec = Codec(builder, kind.element, LANES, HAS_HALF)
         self.bits = self.codec.bits
-        self.dense = kind.spacing is Spacing.DENSE
+        self.dense, self.vector = kind.spacing is Spacing.DENSE, vector_of(kind.vector.element)
 
     def _pointer(self, lane: int, to: ir.Type) -> Value:
         address = self.builder.gep(self.start, [self.builder.mul(self.step, I64(lane))])
@@ -146,7 +159,7 @@ class Access:
         return bits
 
     def _load_whole(self) -> Value:
-        return self.codec.decode(self.load_bits())
+        return self.codec.decode(self.load_bits(), self.kind.real)
 
     def _load_part(self, count: Value, active: Value) -> Value:
         builder = self.builder
@@ -164,12 +177,12 @@ class Access:
 
             self._lanes_up_to(count, insert)
             bits = builder.load(so_far)
-        value = self.codec.decode(bits)
-        return self.builder.select(active, value, vector_of(F64)(math.nan))
+        value = self.codec.decode(bits, self.kind.real)
+        return self.builder.select(active, value, self.vector(math.nan))
 
     def load(self, count: Value) -> Value:
         if self.kind.absent:
-            return vector_of(F64)(float(self.kind.spacing is Spacing.ONES))
+            return self.vector(float(self.kind.spacing is Spacing.ONES))
         if self.kind.spacing is Spacing.REPEATED:
             return self._load_whole()
         return _whole_or_part(
@@ -230,7 +243,14 @@ def transposed(_: Any, kind: Any) -> Any:
         origin, row_step, column_step = cgutils.unpack_tuple(builder, matrix, 3)
         return make_matrix(builder, origin, column_step, row_step)
 
-    return primitive(MatrixType(kind.element, Spacing.STRIDED)(kind), emit)
+    return primitive(MatrixType(kind.element, Spacing.STRIDED, real=kind.real)(kind), emit)
+
+
+@intrinsic
+def in_float64(_: Any, kind: Any) -> Any:
+    """The same matrix, whatever type it loaded as."""
+    wide = MatrixType(kind.element, kind.spacing, kind.rows, kind.every)
+    return primitive(wide(kind), lambda _, matrix: matrix)
 
 
 @intrinsic
@@ -238,7 +258,7 @@ def load(_: Any, kind: Any, row: Any, column: Any, count: Any) -> Any:
     def emit(builder: Builder, matrix: Value, row: Value, column: Value, count: Value) -> Value:
         return Access(builder, kind, matrix, row, column).load(count)
 
-    return primitive(reals(kind, _INDEX, _INDEX, _INDEX), emit)
+    return primitive(kind.vector(kind, _INDEX, _INDEX, _INDEX), emit)
 
 
 @intrinsic
@@ -246,7 +266,7 @@ def store(_: Any, kind: Any, row: Any, column: Any, count: Any, value: Any) -> A
     def emit(builder: Builder, matrix: Value, row: Value, column: Value, *rest: Value) -> None:
         Access(builder, kind, matrix, row, column).store(*rest)
 
-    return primitive(types.void(kind, _INDEX, _INDEX, _INDEX, reals), emit)
+    return primitive(types.void(kind, _INDEX, _INDEX, _INDEX, value), emit)
 
 
 @intrinsic
@@ -280,10 +300,17 @@ def is_absent(_: Any, kind: Any) -> Any:
 @intrinsic
 def overflow_limit_of(_: Any, kind: Any) -> Any:
     """A constant: the magnitude from which a value would be stored as infinity."""
-    return primitive(reals(kind), lambda *_: vector_of(F64)(overflow_limit(kind.element)))
+    limit = overflow_limit(kind.element) if kind.real == FLOAT64 else math.inf
+    return primitive(kind.vector(kind), lambda *_: vector_of(kind.vector.element)(limit))
 
 
 @intrinsic
 def may_have_nan(_: Any, kind: Any) -> Any:
     """A constant: whether a matrix holds floats."""
     return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(is_float(kind.element)))
+
+
+@intrinsic
+def itemsize_of(_: Any, kind: Any) -> Any:
+    """A constant."""
+    return primitive(_INDEX(kind), lambda *_: I64(kind.element.itemsize))

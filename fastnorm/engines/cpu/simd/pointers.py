@@ -14,11 +14,26 @@ REALS = types.CPointer(types.float64)
 
 
 @intrinsic
-def fetch_and_increment(_: Any, counters: Any, index: Any) -> Any:
-    def emit(builder: Builder, counters: Value, index: Value) -> Value:
-        return builder.atomic_rmw("add", builder.gep(counters, [index]), I64(1), "monotonic")
+def fetch_and_add(_: Any, counters: Any, index: Any, amount: Any) -> Any:
+    def emit(builder: Builder, counters: Value, index: Value, amount: Value) -> Value:
+        return builder.atomic_rmw("add", builder.gep(counters, [index]), amount, "monotonic")
 
-    return primitive(types.int64(INTEGERS, types.intp), emit)
+    return primitive(types.int64(INTEGERS, types.intp, types.int64), emit)
+
+
+@intrinsic
+def advanced(_: Any, pointer: Any, count: Any) -> Any:
+    return primitive(pointer(pointer, types.intp), lambda builder, at, by: builder.gep(at, [by]))
+
+
+@intrinsic
+def elements_of(_: Any, kind: Any) -> Any:
+    """A float matrix's first row, in its own type."""
+
+    def emit(builder: Builder, matrix: Value) -> Value:
+        return builder.bitcast(builder.extract_value(matrix, 0), kind.vector.element.as_pointer())
+
+    return primitive(types.CPointer(getattr(types, kind.real.name))(kind), emit)
 
 
 @intrinsic(prefer_literal=True)

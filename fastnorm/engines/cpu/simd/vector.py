@@ -1,4 +1,4 @@
-"""A Numba type for a vector of float64, so that formulas compile straight to SIMD code.
+"""Numba types for vectors of float64 and float32, so that formulas compile straight to SIMD code.
 
 Explicit vectors do not depend on LLVM's loop vectoriser, which gives up on NaN-aware minima,
 in-place output and short rows.
@@ -13,6 +13,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
 from fastnorm.core.numba_internals import TARGET, AbstractTemplate, cgutils, infer_global
+from fastnorm.core.types import DType
 from fastnorm.formulas import ops
 from fastnorm.formulas.codec import F32, F64, I32, I64, Builder, Value, call_llvm
 
@@ -20,8 +21,9 @@ _TRIPLE, _, _FEATURES = TARGET
 HAS_MASKS = "+avx512f" in _FEATURES  # before that, a masked store takes dozens of cycles
 # Two registers' worth on x86: enough to hide latency, few enough not to spill.
 LANES = 16 if HAS_MASKS else 8
-# Elsewhere LLVM would convert float16 with a library routine that Numba does not link.
-HAS_HALF = "+f16c" in _FEATURES or _TRIPLE.startswith(("aarch64", "arm64"))
+_IS_ARM = _TRIPLE.startswith(("aarch64", "arm64"))
+# Elsewhere LLVM would call library routines, which Numba does not link.
+HAS_HALF, HAS_FMA = "+f16c" in _FEATURES or _IS_ARM, "+fma" in _FEATURES.split(",") or _IS_ARM
 
 
 def vector_of(element: ir.Type) -> ir.VectorType:
@@ -40,8 +42,12 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector_of(vector.element))
 
 
-reals = VectorType("reals", F64)
+reals, singles = VectorType("reals", F64), VectorType("singles", F32)
 flags = VectorType("flags", ir.IntType(1))
+
+
+def vector_type(real: DType) -> VectorType:
+    return singles if real.itemsize == 4 else reals
 
 
 def shuffle(builder: Builder, vector: Value, picks: list[int]) -> Value:
@@ -53,19 +59,21 @@ def splat(builder: Builder, scalar: Value) -> Value:
     return shuffle(builder, first, [0] * LANES)
 
 
-@lower_cast(types.Number, reals)
-def _spread_scalar(context: Any, builder: Builder, scalar: Any, _: Any, value: Value) -> Value:
-    return splat(builder, context.cast(builder, value, scalar, types.float64))
+@lower_cast(types.Number, VectorType)
+def _spread_scalar(context: Any, builder: Builder, scalar: Any, to: Any, value: Value) -> Value:
+    element = types.float32 if to == singles else types.float64
+    return splat(builder, context.cast(builder, value, scalar, element))
 
 
 def define(function: Any, result: types.Type, *parameters: types.Type) -> Callable[[Any], None]:
     """Give `function` a vector form, emitted by the decorated `emit(builder, *values)`.
 
-    Where a parameter is `reals`, a scalar argument is spread over the lanes.
+    A scalar argument is spread over the lanes: in float32 only beside a vector of that type.
     """
 
     def accepts(parameter: types.Type, argument: types.Type) -> bool:
-        return argument == parameter or (parameter == reals and isinstance(argument, types.Number))
+        spreads = parameter in (reals, singles) and isinstance(argument, types.Number)
+        return argument == parameter or spreads
 
     class Typing(AbstractTemplate):
         key = function
@@ -73,7 +81,8 @@ def define(function: Any, result: types.Type, *parameters: types.Type) -> Callab
         def generic(self, arguments: tuple[types.Type, ...], keywords: Any) -> Any:
             fits = len(arguments) == len(parameters) and all(map(accepts, parameters, arguments))
             vectors = any(isinstance(argument, VectorType) for argument in arguments)
-            return result(*parameters) if fits and vectors else None
+            same_width = (singles in parameters) == (singles in arguments)
+            return result(*parameters) if fits and vectors and same_width else None
 
     def register(emit: Callable[..., Value]) -> None:
         infer_global(function, types.Function(Typing))
@@ -91,22 +100,28 @@ def _comparison(symbol: str) -> Callable[..., Value]:
 
 
 def _llvm_function(name: str) -> Callable[..., Value]:
-    return lambda builder, x: call_llvm(builder, f"llvm.{name}.v{LANES}f64", x.type, x)
+    def emit(builder: Builder, x: Value, *others: Value) -> Value:
+        suffix = f"v{LANES}{x.type.element.intrinsic_name}"
+        return call_llvm(builder, f"llvm.{name}.{suffix}", x.type, x, *others)
+
+    return emit
 
 
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    define(getattr(operator, _name), reals, reals, reals)(_arithmetic(_instruction))
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    define(getattr(operator, _name), flags, reals, reals)(_comparison(_symbol))
+for _kind in reals, singles:
+    for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+        define(getattr(operator, _name), _kind, _kind, _kind)(_arithmetic(_code))
+    for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+        define(getattr(operator, _name), flags, _kind, _kind)(_comparison(_symbol))
+    define(abs, _kind, _kind)(_llvm_function("fabs"))
+    define(ops.where, _kind, flags, _kind, _kind)(ir.IRBuilder.select)
 define(operator.and_, flags, flags, flags)(ir.IRBuilder.and_)
 define(operator.or_, flags, flags, flags)(ir.IRBuilder.or_)
 define(operator.neg, reals, reals)(ir.IRBuilder.fneg)
-define(abs, reals, reals)(_llvm_function("fabs"))
 define(ops.sqrt, reals, reals)(_llvm_function("sqrt"))
+define(ops.fma, singles, singles, singles, singles)(_llvm_function("fma"))
 define(ops.nearest_single, reals, reals)(
     lambda builder, x: builder.fpext(builder.fptrunc(x, vector_of(F32)), x.type)
 )
-define(ops.where, reals, flags, reals, reals)(ir.IRBuilder.select)
 
 
 def primitive(signature: Any, emit: Callable[..., Value]) -> tuple[Any, Callable[..., Value]]:
@@ -118,6 +133,12 @@ def primitive(signature: Any, emit: Callable[..., Value]) -> tuple[Any, Callable
 def every_lane(_: Any, value: Any) -> Any:
     """A vector with `value` in every lane."""
     return primitive(reals(types.float64), splat)
+
+
+@intrinsic
+def widened(_: Any, vector: Any) -> Any:
+    """As float64."""
+    return primitive(reals(vector), lambda builder, x: builder.fpext(x, vector_of(F64)))
 
 
 @intrinsic

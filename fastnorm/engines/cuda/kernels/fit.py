@@ -25,7 +25,7 @@ _atomic_min = gpu.atomic_min
 def _fitter(job: FitAndMap, mapping: Mapping) -> Any:
     """`fit(m, constants, limits, faults)`: a feature's parameters for the mapping's curve."""
     rule, as_real = job.rule, mapping.real.type
-    affine = single.affine_of(job.curve, mapping.source, mapping.target)
+    split = single.split_for(job.curve, mapping.source, mapping.target)
 
     @gpu.device_function
     def checked(usable: bool, value: float, faults: int) -> float:
@@ -39,16 +39,13 @@ def _fitter(job: FitAndMap, mapping: Mapping) -> Any:
         usable = is_usable(m, center, scale) & is_within(m, limits)
         return center, checked(usable, 1.0 / scale, faults)
 
-    if not affine:
+    if not split:
         return fit
 
     @gpu.device_function
     def fit_in_float32(m: Moments, constants: Values, limits: Limits, faults: int) -> Any:
-        center, gain = affine(fit(m, constants, limits, faults))
-        a, b, c, d = single.split(
-            center, checked(not single.is_extreme(center, gain), gain, faults)
-        )
-        return as_real(a), as_real(b), as_real(c), as_real(d)
+        (a, b, c, d), extreme = split(fit(m, constants, limits, faults))
+        return as_real(a), as_real(checked(not extreme, b, faults)), as_real(c), as_real(d)
 
     return fit_in_float32
 
