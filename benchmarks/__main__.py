@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numba
 
-from benchmarks import accuracy, operations, report, startup, sweep
+from benchmarks import accuracy, operations, report, startup, summary, sweep
 from benchmarks.job import FULL_SIZE, Job
 from benchmarks.jobs import JOBS, cuda, files, tables
 from benchmarks.timing import Clock, Result, event_clock, measure, wall_clock
@@ -64,8 +64,8 @@ def _parser() -> argparse.ArgumentParser:
     instead.add_argument("--sweep", action="store_true", help="everything, on random inputs")
     instead.add_argument("--accuracy", action="store_true", help="hard cases, not times")
     instead.add_argument("--operations", action="store_true", help="of the CUDA kernels; no GPU")
-    parser.add_argument("--seed", type=int, default=0, help="of the sweep")
-    parser.add_argument("--draws", type=int, default=4, help="of each operation in the sweep")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of the sweep")
+    parser.add_argument("--draws", type=int, default=3, help="of each operation, for each seed")
     return parser
 
 
@@ -106,9 +106,10 @@ def _run_table(options: argparse.Namespace) -> list[Result]:
 def _run_sweep(options: argparse.Namespace) -> list[Result]:
     warnings.simplefilter("ignore")  # the peers', about float16 and empty slices
     count, results = options.draws * len(sweep.OPERATIONS), []
-    for job in sweep.jobs(options.seed, count, int((options.mib or 1024) * 2**20), options.k):
-        results.append(measure(job, job.inputs[0], 0, options.rounds or 3))
-        print(sweep.row(results[-1]), file=sys.stderr, flush=True)
+    for seed in options.seeds:
+        for job in sweep.jobs(seed, count, int((options.mib or 1024) * 2**20), options.k):
+            results.append(measure(job, job.inputs[0], 0, options.rounds or 3))
+            print(sweep.row(results[-1]), file=sys.stderr, flush=True)
     print(f"\n{sweep.table(results)}\n\n{sweep.summary(results)}")
     return results
 
@@ -133,7 +134,8 @@ def main(arguments: list[str] | None = None) -> None:
         (s for s in ("files", "startup", "sweep") if getattr(options, s)), options.device
     )
     if options.sweep:
-        draws = f"Seed {options.seed}, {options.draws} draws of each operation. The worst ten:"
+        seeds = ", ".join(map(str, options.seeds))
+        draws = f"Seeds {seeds}, each with {options.draws} draws of each operation. The worst ten:"
         figures = f"{sweep.summary(results)}\n\n{draws}\n\n{sweep.table(results, 10)}"
     else:
         figures = report.tables(results)
@@ -141,8 +143,8 @@ def main(arguments: list[str] | None = None) -> None:
         print("\n" + (memory := memory_table([1, 10])))
         figures += f"\n\n{memory}"
     report.rewrite(ROOT / "docs/performance.md", section, f"{setting}\n\n{figures}")
-    if section == "cpu":
-        report.chart(results, ROOT / "docs/speed.png")
+    if section in ("cpu", "files"):
+        summary.redraw(ROOT / "docs/performance.md")
     print("\nRewrote the figures in the docs.")
 
 

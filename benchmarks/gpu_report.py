@@ -30,8 +30,7 @@ _ENGINES = "tests/engines/cuda/test_engines.py"
 _SANITIZER = ["compute-sanitizer", "--error-exitcode", "1"]
 _CPU = _python("benchmarks --alone --mib 64 --rounds 3")
 STAGES = [
-    Stage("machine", 10, _python("fastnorm info")),
-    Stage("streams", 50, _python(f"{_PYTEST} -n 8 -m gpu {_ENGINES}")),
+    Stage("streams", 60, _python(f"{_PYTEST} -n 8 -m gpu {_ENGINES}")),
     Stage("values", 140, _python(f"{_PYTEST} -n 14 -m gpu --ignore {_ENGINES}")),
     Stage("gpu-times", 110, _python("benchmarks --device cuda --mib 1024 --rounds 3")),
     Stage("sanitizer", 40, _SANITIZER + _python(f"{_PYTEST} -m gpu {_ENGINES} -k Resident")),

@@ -1,4 +1,4 @@
-"""Results as Markdown tables and a chart, losses included."""
+"""Results as Markdown tables, losses included."""
 
 import itertools
 import re
@@ -24,7 +24,8 @@ def heading(result: Result) -> str:
     job = result.job
     targets = [f"{job.speedup:g}x the fastest right peer"] if job.speedup else []
     targets += [f"within {job.slack:g}x of the limit"] if job.slack else []
-    columns = ["Input", OURS, *(f"vs {name}" for name in job.peers), "Time / limit", "Missed"]
+    columns = ["Input", OURS, *(f"vs {name}" for name in job.peers), "Time / limit"]
+    columns += ["Tasks; serial", "Missed"]
     rule = "|---|" + "--:|" * (len(columns) - 2) + "---|"
     return f"### {job.name}\n\nTarget: {'; '.join(targets)}.\n\n| {' | '.join(columns)} |\n{rule}"
 
@@ -36,7 +37,9 @@ def row(result: Result) -> str:
             cells.append(result.missing[name])
         else:
             cells.append(f"{result.peers[name]:.1f}x" + " (wrong)" * (name in result.wrong))
-    cells += [f"{result.slack:.2f}" if result.slack else "", ", ".join(_misses(result))]
+    cells.append(f"{result.slack:.2f}" if result.slack else "")
+    cells.append("{:,}; {:.1%}".format(*result.scheduling) if result.scheduling else "")
+    cells.append(", ".join(_misses(result)))
     return f"| {' | '.join(cells)} |"
 
 
@@ -58,25 +61,3 @@ def rewrite(page: Path, section: str, text: str) -> None:
     if not found:
         raise ValueError(f"{page} has no {opening} section")
     page.write_text(new, encoding="utf-8")
-
-
-def chart(results: list[Result], path: Path) -> None:
-    """A dot for each input, at its speed-up over the fastest right peer."""
-    from matplotlib.figure import Figure
-
-    groups = list(_by_job([result for result in results if result.speedup]))
-    figure = Figure(figsize=(8, 1.1 + 0.3 * len(groups)), layout="constrained")
-    axes = figure.subplots()
-    for y, rows in enumerate(groups):
-        colours = ["#c0392b" if r.speedup < 1 else "#1f6fb2" for r in rows]
-        axes.scatter([r.speedup for r in rows], [y] * len(rows), c=colours, alpha=0.7, zorder=2)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_xscale("log")
-    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], minor=False)
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_yticks(range(len(groups)), [rows[0].job.name for rows in groups])
-    axes.set_ylim(len(groups) - 0.5, -0.5)
-    axes.set_xlabel("Speed over the fastest right peer; one dot for each input")
-    axes.grid(color="#e3e3e3")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)

@@ -12,6 +12,7 @@ from typing import Any
 import numba
 
 from benchmarks.job import LIMIT, OURS, Call, Job
+from benchmarks.scheduling import Scheduling, scheduling_of
 
 _SHORTEST_BATCH = 2e-3
 _SLOW = 0.5  # seconds; such a peer is far behind, and is timed only every third round
@@ -25,6 +26,7 @@ class Result:
     seconds: dict[str, float] = field(default_factory=dict)
     wrong: set[str] = field(default_factory=set)
     missing: dict[str, str] = field(default_factory=dict)  # peer: why it has no time
+    scheduling: Scheduling | None = None
 
     @property
     def peers(self) -> dict[str, float]:
@@ -88,6 +90,9 @@ def measure(job: Job, source: Any, size: int, rounds: int, clock: Clock = wall_c
         job.check(data, calls[OURS]())
     with _limited_to(job.threads):
         _race(result, calls, rounds, clock)
+        if clock is wall_clock and result.seconds[OURS] < _SLOW:
+            time.sleep(job.settle)
+            result.scheduling = scheduling_of(calls[OURS])
     return result
 
 

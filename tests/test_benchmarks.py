@@ -5,10 +5,12 @@ import argparse
 import numpy as np
 import pytest
 
+import fastnorm as fn
 from benchmarks import __main__ as command
-from benchmarks import report, sweep
+from benchmarks import report, summary, sweep
 from benchmarks.job import FULL_SIZE, OURS, Job, Table, close_to
 from benchmarks.jobs import JOBS, cuda, files, tables
+from benchmarks.scheduling import scheduling_of
 from benchmarks.timing import Result, measure
 
 CHECKED = [*JOBS.values(), *(job for job in (*files.JOBS, *tables.JOBS) if job.check)]
@@ -48,10 +50,25 @@ def test_report_names_wrong_and_missing_peers_and_shows_losses(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("Intro\n<!-- cpu -->\nstale\n<!-- /cpu -->\n")
     report.rewrite(page, "cpu", report.tables([result]))
-    assert "| 4.0 ms | 0.5x | 0.2x (wrong) | needs `no_such_peer` |  | peer |" in page.read_text()
+    assert (
+        "| 4.0 ms | 0.5x | 0.2x (wrong) | needs `no_such_peer` |  |  | peer |" in page.read_text()
+    )
     assert "stale" not in page.read_text()
-    report.chart([result], tmp_path / "chart.png")
+    ratios = summary.ratios_in(page.read_text())
+    assert ratios == {"Maximum": [0.5]}
+    summary.chart(ratios, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_summary_is_current():
+    ratios = summary.ratios_in(page := (command.ROOT / "docs/performance.md").read_text("utf-8"))
+    assert summary.table({name: ratios[name] for name in summary.HEADLINES}) in page
+
+
+def test_tasks_are_counted():
+    x = np.zeros((2**16, 64), "f4")
+    assert scheduling_of(lambda: fn.stats(x)).tasks == 128
+    assert scheduling_of(x.sum) is None
 
 
 @pytest.mark.parametrize("choice", [{"device": "cuda"}, {"files": True}, {"startup": True}, {}])

@@ -112,11 +112,12 @@ JOBS = [
     ),
     Job(
         "Unit norm",
-        (Table(4), Table(64), Table(4096), Table(64, "float64")),
+        (*map(Table, (3, 16, 64, 4096)), Table(64, "float64")),
         lambda x: partial(fn.unit_norm, x),
         {"scikit-learn": sklearn_normalize, "PyTorch": torch_normalize},
         limits.copy,
         speedup=3,
+        slack=1.5,
     ),
     Job(
         "Scale by maxabs",

@@ -1,6 +1,7 @@
 """Statistics and linear scaling."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,16 @@ class OneRow:
 
     def __str__(self):
         return "32 columns, float64"
+
+
+class InCache(NamedTuple):
+    kib: int
+
+    def make(self, size):
+        return Table(64).make(min(size, self.kib * 2**10))
+
+    def __str__(self):
+        return f"{Table(64)}, {self.kib:,} KiB"
 
 
 def our_stats(x):
@@ -138,6 +149,7 @@ JOBS = [
         limits.copy_into,
         slack=1.15,
     ),
+    Job("Scale in cache", tuple(map(InCache, (128, 1024, 8192))), our_scale, SCALERS, speedup=1),
     Job(
         "Fit and scale",
         TABLES,
@@ -148,11 +160,12 @@ JOBS = [
     ),
     Job(
         "Standardise each row",
-        (Table(64), Table(4096)),
+        tuple(map(Table, (3, 16, 64, 4096))),
         lambda x: partial(fn.standardize, x, axis=1),
         {"PyTorch": torch_standardize_rows},
         limits.copy,
         speedup=2,
+        slack=1.5,
         check=close_to(partial(z_scores, axis=1)),
     ),
     # For one row the yardstick is NumPy's bare (x - mean) / std.

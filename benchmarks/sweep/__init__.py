@@ -20,9 +20,11 @@ def jobs(seed: int, count: int, largest: int, text: str = "") -> Iterator[Job]:
     names = list(OPERATIONS)
     for number in range(count):
         name = names[number % len(names)]
-        if text.lower() in (label := f"#{number} {name}").lower():
+        if text.lower() in (label := f"#{seed}.{number} {name}").lower():
             rng = random.Random(f"{seed} {number}")
-            job = OPERATIONS[name](rng, round(2**10 * (largest / 2**10) ** rng.random()))
+            size = round(2**10 * (largest / 2**10) ** rng.random())
+            # On smaller files, a command takes no longer than importing Numba does.
+            job = OPERATIONS[name](rng, largest if name.startswith("command line") else size)
             threads = rng.choice([1, None])
             # oneDAL's threads cannot be limited once it has started.
             peers = {k: v for k, v in job.peers.items() if k != "oneDAL" or not threads}

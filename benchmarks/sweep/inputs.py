@@ -82,13 +82,14 @@ def draw(
     types: tuple[str, ...] = TYPES,
     axes: tuple[Any, ...] | None = None,
     most_columns: int = 10**6,
+    most_values: int = _MOST_VALUES,
     tall: bool = False,
     gaps: bool = True,
     weights: bool = False,
 ) -> Drawn:
     """About `size` bytes. Given `axes`, it is a table, and one of them is reduced."""
     dtype = rng.choice(types)
-    values = min(size // np.dtype(dtype).itemsize, _MOST_VALUES)
+    values = min(size // np.dtype(dtype).itemsize, most_values)
     widest = min(most_columns, math.isqrt(values // 4) if tall else values // 4)
     columns = log_uniform(rng, 2 if axes and 1 in axes else 1, widest)
     shape = values // columns, columns

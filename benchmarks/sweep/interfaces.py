@@ -156,7 +156,7 @@ def command(name, rng, size):
             return result
         return np.array([json.loads(result)[key] for key in ("mean", "std", "min", "max")], float)
 
-    source = draw(rng, size, axes=(0,))
+    source = draw(rng, size, types=FLOATS, axes=(0,), most_columns=10**4, most_values=size)
     script = _STATS_SCRIPT.format("nan" * source.gaps) if name == "stats" else _APPLY_SCRIPT
     ours = contender("-m", "fastnorm", name, end=["--json" if name == "stats" else "--overwrite"])
     return job(source, ours, {"NumPy": contender("-c", script)}, answer=answer)
