@@ -9,6 +9,7 @@ from pathlib import Path
 import fastnorm as fn
 import fastnorm.sklearn
 from fastnorm.scaling import Scaling
+from fastnorm.sklearn.base import Scaler
 from fastnorm.whitening import Whitening
 
 PAGE = Path(__file__).with_name("api.md")
@@ -36,7 +37,8 @@ def _text(thing):
 
 
 def _members(kind):
-    for name, member in vars(kind).items():
+    inherited = vars(Scaler) if issubclass(kind, Scaler) else {}
+    for name, member in ({"to_transform": inherited.get("to_transform")} | vars(kind)).items():
         function = member.fget if isinstance(member, property) else member
         if (
             (name == "__call__" or name[0] != "_")
@@ -61,8 +63,11 @@ def page():
         for name in module.__all__:
             if not inspect.ismodule(thing := getattr(module, name)):
                 parts += _entry(name, thing, thing is not fn.Transform)
-        if module is fn.fit:
-            parts += [*_entry("Scaling", Scaling, False), *_entry("Whitening", Whitening, False)]
+            if thing is fn.Transform:
+                parts += [
+                    *_entry("Scaling", Scaling, False),
+                    *_entry("Whitening", Whitening, False),
+                ]
     return "\n\n".join(parts) + "\n"
 
 
