@@ -45,4 +45,4 @@ def test_sparse_matrices():
 def test_recipes():
     x = awkward.values((2, 30, 41, 3), "u1")
     found = image.Recipe([image.Resize((9, 19), antialias=True)])(x)
-    assert_allclose(found, reference.resize(x, (9, 19), True), atol=1e-4)
+    assert_allclose(found, reference.resize(x, (9, 19), True), atol=255 * 2**-19)

@@ -111,3 +111,19 @@ def test_bad_weights_leave_the_stats_alone(backend, weights, message):
         s.update(backend.put(x), weights)
     assert_summary(s, reference.summary(x))
     assert s.count().dtype == np.int64
+
+
+@pytest.mark.parametrize("change", ["none", "late gaps", "outliers first", "infinity"])
+def test_long_rows(change):
+    x = awkward.values((701, 1531), "f8") + 1e9
+    if change == "late gaps":
+        x[300::7, 5::11] = np.nan
+    elif change == "outliers first":
+        x[::256, ::3] = -1e12
+    elif change == "infinity":
+        x[0, 9] = np.inf
+    kept = np.isfinite(x[0])
+    s, expected = fn.stats(x), reference.summary(x[:, kept])
+    np.testing.assert_allclose(s.var()[kept], expected.var, rtol=1e-12)
+    np.testing.assert_array_equal(s.count(), (x == x).sum(0))
+    np.testing.assert_array_equal([s.min(), s.max()], [np.nanmin(x, 0), np.nanmax(x, 0)])

@@ -15,18 +15,23 @@ from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
 from fastnorm.formulas.moments import FIELDS, Measure, identity
 from .kernels.map import CurveCall, MapLoop, call_of, map_across, map_along, map_task
-from .kernels.moments import SumLoop, moments_task, sum_across, sum_along
+from .kernels.moments import SumLoop, moments_task, sum_across, sum_along, sum_wide
 from .runtime.threads import BATCH_BYTES, Launch
 from .simd.features import aligned, fields_type
 from .simd.vector import HAS_FMA
 from .summaries import in_float32, merge_moments, merge_stack
 from .tiling import Tiling, Work, short_axis, tile
 
+_WIDE = 512  # features side by side
 _LONGEST_LAUNCH = 64 * BATCH_BYTES
 _remembered = functools.lru_cache(maxsize=256)
 
 
-def sum_loop(tiling: Tiling) -> SumLoop:
+def sum_loop(tiling: Tiling, weighted: bool = False) -> SumLoop:
+    (x, mask, _), g = tiling.matrices, tiling.geometry
+    plain = mask.absent and not weighted and x.element.itemsize >= 4
+    if tiling.across and plain and g["strip"] >= _WIDE and g["height"] >= _WIDE // 8:
+        return sum_wide
     return sum_across if tiling.across else sum_along
 
 
@@ -48,7 +53,9 @@ def _plan_moments(
     if (short := short_axis(layout, axes, operands[0][1])) is not None:
         return short
     tiling = tile(layout, operands, Work.REDUCE)
-    launch = tiling.launcher(moments_task, fields_type(FIELDS), measure, sum_loop(tiling))
+    launch = tiling.launcher(
+        moments_task, fields_type(FIELDS), measure, sum_loop(tiling, operands[2] is not None)
+    )
     return launch, layout, tiling.geometry, (tiling.shares, FIELDS, layout.features)
 
 

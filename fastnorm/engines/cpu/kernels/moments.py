@@ -52,6 +52,7 @@ type SumLoop = Callable[[Matrix, Inputs, Geometry, int, int], None]
 
 AHEAD = 64 * LANES  # elements between a load in memory order and its prefetch
 _ATTEMPTS = 4
+_TALL, _FEW = 256, 8  # rows of a wide matrix: between merges, and read side by side
 
 
 class Band(NamedTuple):
@@ -190,6 +191,50 @@ def sum_across(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: i
             ahead_column += g.band * LANES
             if ahead_column >= period and not g.gapless:
                 ahead_row, ahead_column = ahead_row + ahead_column // period, ahead_column % period
+
+
+@formula
+def _sums_at_hand(
+    inputs: Inputs, shift: Real, no_nan: bool, running: Matrix, band: Band, column: int
+) -> tuple[Sums, bool]:
+    """Those that `sum_wide` took of a whole vector, unless they met NaN or had another shift."""
+    own_shift, linear, square, low, high = load_features(running, column, LANES)
+    if band.period - column >= LANES and all_true((own_shift == shift) & (linear == linear)):
+        return Sums(every_lane(band.rows), linear, square, low, high), no_nan
+    return _sum_band(inputs, shift, no_nan, band, column, (band.row, column))
+
+
+@formula
+def sum_wide(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int) -> None:
+    """For long rows with no mask or weights, of which a tall tile would overflow a cache set.
+
+    It reads a few rows at a time, and keeps the sums in memory between them, until it meets NaN.
+    """
+    x, measure, zero = inputs.x, inputs.measure, every_lane(0.0)
+    running, top, no_nan = stack_matrix(5, MAX_STRIP), 0, height > 0
+    while top < height and no_nan:
+        band = Band(top, min(_TALL if top else g.band, height - top), width, 0)
+        for column in range(0, width, LANES):
+            first = measure(load(x, top, column, width - column))
+            store_features(running, column, LANES, (first, *no_sums(zero)[1:]))
+        for row in range(top, top + band.rows, _FEW):
+            for column in range(0, width - LANES + 1, LANES):
+                shift, linear, square, low, high = load_features(running, column, LANES)
+                sums = Sums(zero, linear, square, low, high)
+                for step in range(min(_FEW, top + band.rows - row)):
+                    prefetch(x, row + step + _FEW, column)
+                    value = measure(load(x, row + step, column, LANES))
+                    sums = add_where(zero == 0.0, sums, value, zero + 1.0, shift)
+                store_features(running, column, LANES, (shift, *sums[1:]))
+        for column in range(0, width, LANES):
+            first, tile = load(x, top, column, width - column), (running, band, column)
+            no_nan = merge_tile(total, column, first, no_nan, _sums_at_hand, inputs, tile)
+        top += band.rows
+    if top < height:
+        rest = view_at(x, top * g.row_steps[0], g.row_steps[0], g.column_steps[0])
+        sum_across(
+            total, Inputs(rest, inputs.mask, inputs.weights, measure), g, width, height - top
+        )
 
 
 @formula
