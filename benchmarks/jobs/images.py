@@ -160,7 +160,7 @@ def naive_recipe(recipe, x):
 
 def recipe_job(title, recipe, peers, **options):
     def check(x, result):
-        close_to(partial(naive_recipe, recipe))(x, result[0])
+        np.testing.assert_allclose(result[0], naive_recipe(recipe, x), 1e-4, 255 * 2**-19)
 
     return Job(title, (PHOTO,), lambda x: partial(recipe, x, 0), peers, check=check, **options)
 

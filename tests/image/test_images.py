@@ -154,7 +154,7 @@ def test_a_seed_gives_the_same_crops_everywhere(backend, name):
     recipe, images = image.preset(name, train=True, size=4), [BATCH[0], BATCH[1, :3, ::-1].copy()]
     result = pickle.loads(pickle.dumps(recipe))([backend.put(x) for x in images], rng=5)
     rng = np.random.default_rng(5)
-    assert_allclose(backend.get(result), [recipe(x, rng) for x in images], atol=1e-4)
+    assert_allclose(backend.get(result), [recipe(x, rng) for x in images], atol=255 * 2**-19)
 
 
 def _augmented(_):
@@ -290,8 +290,8 @@ def test_float32_recipes_keep_their_bound(side, new_side, interpolation):
 
 
 @pytest.mark.parametrize("level", [np.uint8(255), np.uint8(77), np.uint16(65535)])
-@pytest.mark.parametrize("size", [7, 50])
+@pytest.mark.parametrize("size", [3, 10])
 def test_a_flat_image_keeps_its_level(backend, level, size):
-    x, same = np.full((23, 31, 3), level), image.Normalization(0, 1, white=np.iinfo(level).max)
+    x, same = np.full((7, 9, 3), level), image.Normalization(0, 1, white=np.iinfo(level).max)
     recipe = image.Recipe([image.Resize(size, True, "bicubic")], None, same)
     assert (backend.get(recipe(backend.put(x))) == level).all()

@@ -10,6 +10,8 @@ DELIBERATE = {
     "test_standard_scaler_near_constant_features": "a spread above a few ulp is scaled",
     "test_standard_scaler_numerical_stability": "constants centre exactly, with no warning",
     "test_quantile_transform_subsampling": "every row is used",
+    "test_quantile_transform_subsampling_disabled": "knots are interpolated",
+    "test_quantile_transformer_sample_weight_nans": "it takes no weights",
     "test_power_transformer_2d": "it needs SciPy's exponent, whose own error is 2e-8",
 }
 

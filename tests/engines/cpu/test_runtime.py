@@ -159,3 +159,17 @@ def test_older_processors(python, name, features):
         print(fn.engines.cpu.simd.vector.LANES)
     """
     assert python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == "8"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_jobs_of_mixed_sizes_keep_their_threads(python, layer):
+    script = """
+        import os, time, numba, numpy as np, fastnorm as fn
+        large, small = np.ones((2**14, 64), "f4"), np.ones((2**10, 64), "f4")
+        fn.stats(large)
+        before = set(os.listdir("/proc/self/task"))
+        fn.stats(small), time.sleep(0.1)
+        print(before <= set(os.listdir("/proc/self/task")), numba.get_num_threads())
+    """
+    assert python(script, NUMBA_NUM_THREADS=8, NUMBA_THREADING_LAYER=layer) == "True 8"

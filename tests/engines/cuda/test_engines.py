@@ -139,7 +139,7 @@ class TestStreamed:
 @pytest.mark.parametrize("backend", ON_CUDA, indirect=True)
 class TestResident:
     def test_applying_uploads_once_and_never_waits_again(self, backend, calls):
-        t, x = fn.fit.standard(X), backend.put(X)
+        t, x = fn.fit.standard(X), backend.put(X.copy())
         t(x)
         assert [name for name, _ in calls] == ["copy_to_device", "synchronize", "launch"]
         calls.clear()

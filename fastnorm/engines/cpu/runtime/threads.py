@@ -170,7 +170,8 @@ def _run_tasks(kernel: Any, tasks: int, size: int, workers: int, arguments: tupl
     callers = 0
     try:
         loop, fault = _parallel_loop(), NO_FAULT
-        if workers < numba.config.NUMBA_NUM_THREADS:
+        # GNU OpenMP ends the threads that a smaller team leaves out, and must start them again.
+        if workers < numba.config.NUMBA_NUM_THREADS and numba.threading_layer() != "omp":
             callers = numba.get_num_threads()
             numba.set_num_threads(min(workers, callers))
         batch *= numba.get_num_threads() if batch < tasks else 1

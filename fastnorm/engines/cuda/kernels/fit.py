@@ -6,6 +6,8 @@ is a dry run, which only checks the fit.
 
 from typing import Any
 
+import numpy as np
+
 from fastnorm.core.dtypes import FLOAT64, exact_float
 from fastnorm.engines.faults import UNUSABLE
 from fastnorm.engines.jobs import FitAndMap
@@ -127,9 +129,9 @@ def rows_kernel(job: FitAndMap, mapping: Mapping) -> Any:
                     x = measure(values[r, i])
                     ends[0], ends[1] = lesser(x, ends[0]), greater(x, ends[1])
         merge_ranges(ends, 1, threads)
-        sums, shift = Sums(0, 0.0, 0.0, ends[0], ends[1]), 0.0
+        sums, shift = Sums(0, 0.0, 0.0, ends[0], ends[1]), np.float64(0)
         if has_linear and ends[0] < INF:
-            shift = 1.0 * ends[0]
+            shift = np.float64(ends[0])
         for r in range(held):
             if r < count:
                 for i in range(vector):

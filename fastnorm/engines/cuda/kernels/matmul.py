@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from numba import float64, uint32
+from numba import float64, int64, uint32
 
 from fastnorm.core.dtypes import FLOAT64
 from fastnorm.core.types import DType
@@ -102,9 +102,10 @@ def gram_kernel(dtype: DType, sides: int, down: bool) -> Any:
             slow, fast = uint32(i) // uint32(fastest), uint32(i) % uint32(fastest)
             row, feature = (fast, slow) if down else (slow, fast)
             value = 0.0
-            if feature < x.lines and start + row < stop:
-                value = read(x.address, feature * x.line_step + (start + row) * x.depth_step)
-                value -= read_real(center, feature)
+            line, sample = int64(feature), start + int64(row)
+            if line < x.lines and sample < stop:
+                value = read(x.address, line * x.line_step + sample * x.depth_step)
+                value -= read_real(center, line)
             tile[row, feature] = value
 
     @gpu.device_function
@@ -140,7 +141,8 @@ def gram_kernel(dtype: DType, sides: int, down: bool) -> Any:
                     total = 0.0
                     for other in range(teams):
                         total += totals[thread + other * squares]
-                    write_real(out, (part * x.lines + top + i) * x.lines + left + j, total)
+                    at = (part * x.lines + int64(top) + i) * x.lines + int64(left) + j
+                    write_real(out, at, total)
                 cuda.syncthreads()
 
     def gram(x: Factor, samples: int, parts: int, center: int, out: int) -> None:

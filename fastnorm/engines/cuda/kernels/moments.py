@@ -8,6 +8,8 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastnorm.core.dtypes import FLOAT64, INT32, INT64, exact_float
 from fastnorm.core.types import DType
 from fastnorm.formulas.moments import (
@@ -90,10 +92,9 @@ def _sums_of(running: _Running, k: int) -> Sums:
 
 @formula
 def as_float64(sums: Sums) -> Sums:
-    one = 1.0
-    return Sums(
-        one * sums.weight, one * sums.linear, one * sums.square, one * sums.low, one * sums.high
-    )
+    weight, linear, square, low, high = sums
+    wide = np.float64
+    return Sums(wide(weight), wide(linear), wide(square), wide(low), wide(high))
 
 
 @functools.cache
@@ -152,7 +153,7 @@ def summarizer(summing: Summing) -> Any:
 
     @gpu.device_function
     def finished(running: _Running, k: int) -> Moments:
-        sums, shift = as_float64(_sums_of(running, k)), 1.0 * running.totals[k, 2]
+        sums, shift = as_float64(_sums_of(running, k)), np.float64(running.totals[k, 2])
         if not sums.weight > 0.0:
             return no_moments(0.0)
         if exact:  # about a whole number, they stay exact
@@ -210,6 +211,17 @@ def read_moments(address: int, first: int, features: int) -> Moments:
 def moments_kernel(summing: Summing) -> Any:
     summarize, owned = summarizer(summing), summing.owned
 
+    @gpu.device_function
+    def write_feature(k: int, given: tuple[Any, Grid, indexing.Assignment, int]) -> tuple[int]:
+        state, grid, own, partials = given
+        feature, copy = indexing.feature_of(own.column * owned + k, grid)
+        first = (own.share * grid.joined + copy) * FIELDS * grid.features + feature
+        write_moments(partials, first, grid.features, get(state[k]))
+        return (k,)
+
+    # Newer compilers would leave a loop rolled up, and `state` in local memory.
+    write_features = indexing.tuple_maker(owned, write_feature)
+
     def reduce(grid: Grid, x: int, w: int, partials: int) -> None:
         """Fill `partials`, of shape (shares * joined, FIELDS, features)."""
         state = cuda.local.array((owned, FIELDS), FLOAT64)
@@ -217,10 +229,7 @@ def moments_kernel(summing: Summing) -> Any:
             own = indexing.assignment_of(task, grid)
             summarize(state, grid, own, x, w)
             if own.turn == 0 and own.column < grid.columns:
-                for k in range(owned):
-                    feature, copy = indexing.feature_of(own.column * owned + k, grid)
-                    first = (own.share * grid.joined + copy) * FIELDS * grid.features + feature
-                    write_moments(partials, first, grid.features, get(state[k]))
+                write_features((state, grid, own, partials))
 
     return reduce
 

@@ -67,13 +67,15 @@ def resample_kernel(source: DType, target: DType, real: DType) -> Any:
         corner += read_integer(across, 0) * image.pixel_step
         r = g = b = as_real(0)
         for row in range(read_integer(down, 1)):
-            row_weight = read_weight(down + HEADER, row)
+            red = green = blue = as_real(0)  # a sum for each row rounds less than one long sum
             for column in range(read_integer(across, 1)):
-                weight = row_weight * read_weight(across + HEADER, column)
+                weight = read_weight(across + HEADER, column)
                 pixel = corner + row * image.row_step + column * image.pixel_step
-                r += weight * read(pixel, 0)
-                g += weight * read(pixel + image.channel_step, 0)
-                b += weight * read(pixel + 2 * image.channel_step, 0)
+                red += weight * read(pixel, 0)
+                green += weight * read(pixel + image.channel_step, 0)
+                blue += weight * read(pixel + 2 * image.channel_step, 0)
+            weight = read_weight(down + HEADER, row)
+            r, g, b = r + weight * red, g + weight * green, b + weight * blue
         return r, g, b
 
     def resample(plans: int, color: pixels.ColorPlan, out: Output, table: TapTable) -> None:
