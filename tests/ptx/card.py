@@ -81,4 +81,5 @@ def plugged_in():
             undo.enter_context(mock.patch.object(*patch))
         undo.callback(engines.on_gpu.cache_clear)
         undo.callback(UNCHANGED.prepared.clear)
+        undo.callback(UNCHANGED.layouts.clear)
         yield card
