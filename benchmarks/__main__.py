@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--alone", action="store_true", help="with no peers")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    instead.add_argument("--files", action="store_true", help="and peak memory; needs 40 GB")
+    instead.add_argument("--files", action="store_true", help="and peak memory; needs 20 GB")
     instead.add_argument("--startup", action="store_true", help="a new process's first result")
     instead.add_argument("--sweep", action="store_true", help="everything, on random inputs")
     instead.add_argument("--accuracy", action="store_true", help="hard cases, not times")
@@ -140,7 +140,7 @@ def main(arguments: list[str] | None = None) -> None:
     else:
         figures = report.tables(results)
     if options.files:
-        print("\n" + (memory := memory_table([1, 10])))
+        print("\n" + (memory := memory_table([1, 4])))
         figures += f"\n\n{memory}"
     report.rewrite(ROOT / "docs/performance.md", section, f"{setting}\n\n{figures}")
     if section in ("cpu", "files"):
