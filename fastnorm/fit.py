@@ -127,7 +127,7 @@ def minmax(
         with np.errstate(all="ignore"):
             return from_parameters(train, low, rules.extent(low, high), family, ends)
     return from_rule(
-        training("minmax", data, axis, columns, exclude), rules.minmax, (), family, ends
+        training("minmax", data, axis, columns, exclude, powers=()), rules.minmax, (), family, ends
     )
 
 
@@ -147,7 +147,9 @@ def maxabs(
     """
     arguments.check_flags(clip=clip)
     family = "clipped_ratio" if clip else "ratio"
-    return from_rule(training("maxabs", data, axis, columns, exclude), rules.maxabs, (), family)
+    return from_rule(
+        training("maxabs", data, axis, columns, exclude, powers=()), rules.maxabs, (), family
+    )
 
 
 @scaler
@@ -159,7 +161,7 @@ def max_ratio(
     >>> max_ratio([-8.0, 4.0])([-8.0, 1.0])
     array([-2.  ,  0.25])
     """
-    train = training("max_ratio", data, axis, columns, exclude)
+    train = training("max_ratio", data, axis, columns, exclude, powers=())
     m = train.finite().moments
     reason = "has the maximum {:g}, which is not positive"
     train.refuse((m.weight > 0) & (m.high <= 0), reason, m.high)
@@ -222,7 +224,7 @@ def log(
     """
     if np.ndim(offset) or not np.isfinite(arguments.numbers(offset, "offset")):
         raise ValueError(f"offset must be one finite number, not {offset!r}")
-    train = training("log", data, axis, columns, exclude)
+    train = training("log", data, axis, columns, exclude, powers=())
     m = train.finite().moments
     reason = f"has the value {{:g}}, which is under {1 - offset:g}; a larger offset admits it"
     train.refuse(m.low + offset < 1, reason, m.low)
@@ -259,7 +261,8 @@ def fuzzy(
     >>> fuzzy([0.0, 6.0])([-1.0, 2.0, 3.0, 9.0]).round(12)
     array([0.  , 0.25, 0.5 , 1.  ])
     """
-    return from_rule(training("fuzzy", data, axis, columns, exclude), rules.minmax, (), "fuzzy")
+    train = training("fuzzy", data, axis, columns, exclude, powers=())
+    return from_rule(train, rules.minmax, (), "fuzzy")
 
 
 @scaler
@@ -308,7 +311,7 @@ def piecewise(
     if at is None:
         train, knots = _with_quantiles("piecewise", data, axis, columns, exclude, levels)
     else:
-        train = training("piecewise", data, axis, columns, exclude)
+        train = training("piecewise", data, axis, columns, exclude, powers=())
         knots = np.array([train.per_feature(knot, "each knot in at") for knot in given])
         if not (np.isfinite(knots).all() and (knots[1:] >= knots[:-1]).all()):
             raise ValueError("at must be finite and must not decrease")
@@ -394,7 +397,7 @@ def unit_norm(
     array([0.6, 0.8])
     """
     order = check_order(ord)
-    return UnitNorm(training("unit_norm", data, axis, columns, exclude).schema, order)
+    return UnitNorm(training("unit_norm", data, axis, columns, exclude, powers=()).schema, order)
 
 
 whiten = scaler(fitting.whiten)

@@ -51,7 +51,7 @@ def fit_and_apply(
         )
     source, job = sources.open_input(x, schema.as_axes(axis), None, choice, by=by), method.job
     if method.family and (source.splits_samples or by is not None):
-        train = checked_training(method.name, summarize_source(source))
+        train = checked_training(method.name, summarize_source(source, powers=job.powers))
         t = from_rule(train, job.rule, job.constants, method.family, job.constants)
         if isinstance(source, InMemory) and t.names == source.chunk.schema.names:
             return t.on_source(source, out, dtype)  # whose labels are factorised already
@@ -81,7 +81,7 @@ def norms(method: Method, data: Data, axis: int) -> Floats:
 
     def moments_of(values: Data) -> Floats:
         x = as_chunk(values, "x").x
-        return engines.choose(x).moments(x, None, None, (axis,), magnitude)
+        return engines.choose(x).moments(x, None, None, (axis,), magnitude, method.job.powers)
 
     (factor, divisor), usable = evaluate(method.job.rule, moments := moments_of(data))
     peak = Moments(*moments).high
@@ -153,7 +153,8 @@ def rescale(
     if source is not None:
         t = _known_range(arguments.interval(source, "source"), ends)
         return t.on_columns(x, out, dtype, choice_of(columns, exclude), by)
-    method = Method("rescale", FitAndMap(rules.minmax, curves.interval, ends), "interval")
+    job = FitAndMap(rules.minmax, curves.simplest(curves.interval, ends), ends)
+    method = Method("rescale", job, "interval")
     return fit_and_apply(method, x, axis, out, dtype, choice_of(columns, exclude), by)
 
 

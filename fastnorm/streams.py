@@ -17,9 +17,9 @@ from fastnorm.core import archive, arguments
 from fastnorm.core import groups as grouping
 from fastnorm.core.compilers import uncompiled
 from fastnorm.core.schema import Schema, as_axes
-from fastnorm.core.slabs import matrix_shape
+from fastnorm.core.slabs import matrix_of, matrix_shape, write_back
 from fastnorm.core.types import AxisLike, ColumnNames, Data, File, Floats, FloatType, PathLike
-from fastnorm.engines.cpu.grouped import GroupedEngine, matrix_of, write_back
+from fastnorm.engines.cpu.grouped import GroupedEngine
 from fastnorm.engines.cpu.moving import MovingEngine
 from fastnorm.engines.cpu.runtime.threads import beside_readers
 from fastnorm.engines.moving import BLOCK_ROWS, PLACE_ROWS, Scores
@@ -224,7 +224,7 @@ class Moving:
         matrices = matrix_of(x, axes), matrix_of(result, axes)
         if all(map(np.may_share_memory, matrices, (x, result))):
             series = np.array([[0, len(matrices[0]), 0, 0, 0]], np.int64)
-            run = MovingEngine(*self._state.scores).prepare(*matrices, series, None, 1)
+            run = MovingEngine(*self._state.scores).prepare(*matrices, self._state.states, series)
             self._shortcuts[x.shape, x.strides, x.dtype] = run, series, len(matrices[0])
 
     def apply(

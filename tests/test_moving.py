@@ -45,7 +45,9 @@ def naive(x, window=None, halflife=None, min_count=2, ddof=0, eps=0, clip=np.inf
 
 
 @kinds
-@pytest.mark.parametrize(("columns", "order"), [(1, "C"), (5, "C"), (5, "F"), (40, "C"), (40, "F")])
+@pytest.mark.parametrize(
+    ("columns", "order"), [(1, "C"), (2, "C"), (5, "C"), (5, "F"), (40, "C"), (40, "F")]
+)
 @pytest.mark.parametrize("options", [{}, {"ddof": 1, "eps": 0.5, "clip": 1.2, "min_count": 4}])
 def test_matches_a_naive_loop(kind, columns, order, options):
     x = np.asarray(awkward.values((400, columns), "f8", missing=0.1) + 1e9, order=order)

@@ -11,7 +11,7 @@ from fastnorm.core.slabs import dense_strides, slab_along
 from fastnorm.core.types import DType, Ints, Slab
 
 SLAB_ELEMENTS = 2**19
-_LONG = 2**15  # rows; reading such a column where it lies beats gathering it with others
+LONG = 2**15  # rows; reading such a column where it lies beats gathering it with others
 _FEWEST_ROWS = 2**10  # in a slab, since cutting each column has a cost of its own
 
 
@@ -46,6 +46,6 @@ class ColumnMatrix:
         if across == 0:
             step = max(SLAB_ELEMENTS // columns, _FEWEST_ROWS)
         else:
-            step = 1 if rows >= _LONG else SLAB_ELEMENTS // rows
+            step = 1 if rows >= LONG else SLAB_ELEMENTS // rows
         for start in range(0, self.shape[across], step):
             yield slab_along([slice(start, start + step)], [across], 2)

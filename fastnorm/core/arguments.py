@@ -13,12 +13,12 @@ from fastnorm.core.types import Floats
 def check_flags(**flags: object) -> None:
     """Anything has a truth value, so `center=5.0` or `clip="no"` would otherwise pass for True."""
     for name, value in flags.items():
-        if not isinstance(value, bool | np.bool_):
+        if type(value) is not bool and not isinstance(value, np.bool_):
             raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
 def non_negative(value: float, argument: str) -> float:
-    if not isinstance(value, Real):
+    if not isinstance(value, (float, int, Real)):  # the last is slow to test
         raise TypeError(f"{argument} must be a number, not {value!r}")
     if not 0 <= value < math.inf:
         raise ValueError(f"{argument} must be finite and not negative, not {value}")

@@ -16,6 +16,8 @@ type MarksLike = str | float | Iterable[str | float]
 
 
 def as_marks(missing: MarksLike) -> Marks:
+    if type(missing) is tuple and not missing:
+        return ()
     several = isinstance(missing, Iterable) and not isinstance(missing, str)
     given = list(cast(Iterable[Any], missing if several else [missing]))
     if isinstance(missing, bytes) or not all(isinstance(each, str | Real) for each in given):

@@ -29,7 +29,12 @@ def in_order[Item](
 
 
 def threads() -> int:
-    return numba.config.NUMBA_NUM_THREADS
+    """As many as Numba would use. Asking it for the number would start them."""
+    try:
+        numba.threading_layer()
+    except ValueError:
+        return numba.config.NUMBA_NUM_THREADS
+    return numba.get_num_threads()
 
 
 def on_all_threads[Item](

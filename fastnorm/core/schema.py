@@ -34,7 +34,7 @@ class Schema(NamedTuple):
 
     @property
     def sample_shape(self) -> Ints:
-        return tuple(size for size in self.shape if size is not None)
+        return _kept_sizes(self.shape)
 
     @property
     def feature_shape(self) -> Ints:
@@ -130,6 +130,11 @@ class Schema(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
+def _kept_sizes(shape: _Shape) -> Ints:
+    return tuple(size for size in shape if size is not None)
+
+
+@functools.lru_cache(maxsize=256)
 def schema_of(shape: Ints, given: Axes, dims: tuple[str, ...] = ()) -> Schema:
     if given is None:
         return Schema(())
@@ -163,8 +168,8 @@ def _reduced_axes(fitted: _Shape, shape: Ints, argument: str, batches: bool) -> 
 
 
 def as_axes(axis: AxisLike) -> Axes:
-    if axis is None:
-        return None
+    if axis is None or type(axis) is int:
+        return None if axis is None else (axis,)
     entries: Sequence[Any] = (
         axis if isinstance(axis, Sequence) and not isinstance(axis, str) else (axis,)
     )

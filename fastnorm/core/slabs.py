@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from fastnorm.core.types import Array, Ints, Slab
 
 
@@ -75,6 +77,22 @@ def matrix_shape(shape: Ints, reduced: Ints) -> tuple[int, int]:
     return math.prod(shape[axis] for axis in reduced), math.prod(kept_items(shape, reduced))
 
 
+def _samples_first(x: Array, axes: Ints) -> Array:
+    return x.transpose((*axes, *kept_items(range(x.ndim), axes)))
+
+
+def matrix_of(x: Array | None, axes: Ints) -> Any:
+    """As (samples, features): a view if there is one, and else a copy."""
+    return None if x is None else _samples_first(x, axes).reshape(matrix_shape(x.shape, axes))
+
+
+def write_back(matrix: Array, out: Array, axes: Ints) -> None:
+    """If `matrix_of(out)` was a copy."""
+    if not np.may_share_memory(matrix, out):
+        moved = _samples_first(out, axes)
+        moved[...] = matrix.reshape(moved.shape)
+
+
 def flattened(x: Array, axes: Ints) -> Array | None:
     """`x` as (samples, features), if that is a view."""
     if x.ndim == 2 and axes == (0,):
@@ -84,4 +102,4 @@ def flattened(x: Array, axes: Ints) -> Array | None:
         steps = [(x.shape[axis], x.strides[axis]) for axis in group if x.shape[axis] != 1]
         if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(steps)):
             return None
-    return x.transpose((*axes, *kept)).reshape(matrix_shape(x.shape, axes))
+    return matrix_of(x, axes)

@@ -1,15 +1,17 @@
 """The work that an engine can be given, beside the arrays to do it on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastnorm.core import records
 from fastnorm.core.slabs import kept_items
-from fastnorm.core.types import Floats, Ints, Slab
+from fastnorm.core.types import Array, Floats, Ints, Slab
 from fastnorm.formulas.curves import Curve, Predicate, composed, linear, linear_inverse, never
 from fastnorm.formulas.moments import BOTH_POWERS, Measure, Powers, identity
+from fastnorm.formulas.pixels import ImagePlan
 from fastnorm.formulas.rules import POWERS, Limits, Rule
 
 type Prepared = dict[Any, Any]  # what engines derive from a job, such as a copy on a GPU
@@ -61,7 +63,9 @@ def fused(first: CurveMap, second: CurveMap) -> CurveMap:
 
 
 def centering(center: Floats, gain: Floats | float = 1.0) -> CurveMap:
-    return CurveMap(linear, np.array(np.broadcast_arrays(center, gain)), ())
+    parameters = np.empty((2, len(center)))
+    parameters[0], parameters[1] = center, gain
+    return CurveMap(linear, parameters, ())
 
 
 UNCHANGED = centering(np.zeros(1))  # for data of one feature
@@ -108,3 +112,20 @@ class FitAndMap(NamedTuple):
     @property
     def powers(self) -> Powers:
         return POWERS.get(self.rule, BOTH_POWERS)
+
+
+class Alike(NamedTuple):
+    """Images that lie `step` bytes apart, and are all treated as the first is."""
+
+    first: ImagePlan
+    images: int
+    step: int
+
+
+def packed_plans(runs: Sequence[Alike]) -> Array:
+    """An `ImagePlan` for each image."""
+    plans = records.pack(*(run.first for run in runs))
+    if any(run.images > 1 for run in runs):
+        plans = plans.repeat([run.images for run in runs])
+        plans["address"] += np.concatenate([np.arange(run.images) * run.step for run in runs])
+    return plans

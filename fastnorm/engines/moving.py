@@ -32,8 +32,10 @@ class Series(NamedTuple):
 
 def series_of(*fields: Any) -> Any:
     """Packed `Series`, from one number for each field or one for each series."""
-    columns = np.broadcast_arrays(*map(np.atleast_1d, fields))
-    return np.column_stack(columns).astype(np.int64, order="C")
+    series = np.empty((np.broadcast(*fields).size, len(fields)), np.int64)
+    for column, values in enumerate(fields):
+        series[:, column] = values
+    return series
 
 
 class Scores(NamedTuple):
@@ -111,6 +113,12 @@ def walks(access: Access) -> tuple[Callable[..., None], Callable[..., None]]:
         keep(state, row + 2, count, c)
 
     @formula
+    def finish(out: Any, row: int, count: int, terms: moving.Terms, rule: Rule) -> None:
+        """It runs a row late, so that the processor has other work while it divides."""
+        if row >= 0:
+            write(out, row, count, moving.score_of(terms, rule))
+
+    @formula
     def close_block(state: Any, count: int, window: int) -> Real:
         """Give each place the sums of the values after it, and return their shift."""
         sums, shift = no_sums(filled(0.0)), filled(0.0)
@@ -126,6 +134,7 @@ def walks(access: Access) -> tuple[Callable[..., None], Callable[..., None]]:
     ) -> None:
         zero, place, seen = filled(0.0), own.seen % window, own.seen
         start, start_shift, end_shift = no_sums(zero), zero, zero
+        pending, target = moving.Terms(zero, zero, zero), -1
         if seen:
             start = recall_sums(state, 0, count)
             start_shift, end_shift = recall(state, 3, count), recall(state, 4, count)
@@ -137,11 +146,13 @@ def walks(access: Access) -> tuple[Callable[..., None], Callable[..., None]]:
             start, start_shift = moving.including(start, start_shift, value)
             if i >= own.silent:
                 end = recall_sums(state, at + 1, count) if seen + i >= window else no_sums(zero)
-                score = moving.window_score(value, start, start_shift, end, end_shift, rule)
-                write(out, row, count, score)
+                terms = moving.window_terms(value, start, start_shift, end, end_shift, rule)
+                finish(out, target, count, pending, rule)
+                pending, target = terms, row
             place += 1
             if place == window:
                 place, start, end_shift = 0, no_sums(zero), close_block(state, count, window)
+        finish(out, target, count, pending, rule)
         keep_three(state, 0, count, start.weight, start.linear, start.square)
         keep(state, 3, count, start_shift)
         keep(state, 4, count, end_shift)
@@ -152,6 +163,7 @@ def walks(access: Access) -> tuple[Callable[..., None], Callable[..., None]]:
     ) -> None:
         zero = filled(0.0)
         past = Past(zero, zero, zero, zero, zero, zero)
+        pending, target = moving.Terms(zero, zero, zero), -1
         if own.seen:
             a, b = recall_sums(state, 0, count), recall_sums(state, 3, count)
             past = Past(a[0], a[1], a[2], b[0], b[1], b[2])
@@ -161,7 +173,10 @@ def walks(access: Access) -> tuple[Callable[..., None], Callable[..., None]]:
             value = read(x, row, count)
             past, share = moving.followed_by(moving.aged(past, rule.decay), value)
             if i >= own.silent:
-                write(out, row, count, moving.past_score(value, past, share, rule))
+                terms = moving.past_terms(value, past, share, rule)
+                finish(out, target, count, pending, rule)
+                pending, target = terms, row
+        finish(out, target, count, pending, rule)
         keep_three(state, 0, count, past.values, past.weight, past.square_weight)
         keep_three(state, 3, count, past.last, past.offset, past.m2)
 

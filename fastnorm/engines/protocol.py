@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core.types import Array, DType, Floats, Ints
-from fastnorm.engines.jobs import CurveMap, FitAndMap, Product
-from fastnorm.formulas.moments import Measure, Moments, identity
-from fastnorm.formulas.pixels import ColorPlan, ImagePlan
+from fastnorm.engines.jobs import Alike, CurveMap, FitAndMap, Product
+from fastnorm.formulas.moments import BOTH_POWERS, Measure, Moments, Powers, identity
+from fastnorm.formulas.pixels import ColorPlan
 from fastnorm.formulas.radix import Buckets, Tree
 
 type Mapper = Callable[[Array, Array | None, Array], None]  # (x, mask, out)
@@ -26,9 +26,18 @@ class Engine(Protocol):
         return np.empty_like(x, dtype, order=order, shape=shape)
 
     def moments(
-        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+        self,
+        x: Array,
+        mask: Array,
+        weights: Array,
+        axes: Ints,
+        measure: Measure = identity,
+        powers: Powers = BOTH_POWERS,
     ) -> Floats:
-        """A row for each field of `Moments`, and a column for each feature."""
+        """A row for each field of `Moments`, and a column for each feature.
+
+        Only the fields that follow from `powers` can be relied on.
+        """
 
     def mapper(self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:
         """A function that applies the map to arrays laid out like these, and raises FaultError."""
@@ -69,7 +78,7 @@ class StridedEngine(DenseEngine, Counter, Protocol):
     def readable_images(self, batch: Array) -> Array:
         """A batch of shape (images, height, width, 3), in memory that `resample` can read."""
 
-    def resample(self, images: Sequence[ImagePlan], color: ColorPlan, x: Array, out: Array) -> None:
+    def resample(self, runs: Sequence[Alike], color: ColorPlan, x: Array, out: Array) -> None:
         """Fill the batch `out`. `x` is one of the source batches, which are all of its type."""
 
 

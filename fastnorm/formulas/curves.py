@@ -86,6 +86,17 @@ def interval(x: Real, feature: Values, ends: Values) -> Real:
 
 
 @formula
+def unit_interval(x: Real, feature: Values, ends: Values) -> Real:
+    share = linear(x, feature, ends)
+    return ops.snap(share == _ALMOST_ONE, 1.0, share)
+
+
+def simplest(curve: Curve, constants: tuple[float, ...]) -> Curve:
+    """The curve that does the same with the least work, for these constants."""
+    return unit_interval if curve is interval and constants == (0, 1) else curve
+
+
+@formula
 def clipped_interval(x: Real, feature: Values, ends: Values) -> Real:
     return clip(interval(x, feature, ends), ends[0], ends[1])
 

@@ -110,9 +110,34 @@ def from_sums(sums: Sums, shift: Real) -> Moments:
 
 
 @formula
+def without_squares(sums: Sums, zero: Real) -> Sums:
+    return Sums(sums.weight, sums.linear, zero, sums.low, sums.high)
+
+
+@formula
+def about_zero(sums: Sums, zero: Real) -> Moments:
+    """For a job that has no use for the first power."""
+    return Moments(sums.weight, zero, zero, sums.square, sums.low, sums.high)
+
+
+@formula
+def merge_about_zero(a: Moments, b: Moments) -> Moments:
+    """`merge`, with none of the work on the means."""
+    low, high = lesser(a.low, b.low), greater(a.high, b.high)
+    return Moments(a.weight + b.weight, b.mean, b.residue, a.m2 + b.m2, low, high)
+
+
+@formula
 def is_precise(sums: Sums, total: Moments) -> Flag:
     """Whether the rounding in `sums` is negligible in the `total` that they went into."""
     return (sums.square <= MAX_CANCELLATION * total.m2) & (sums.square < INF)
+
+
+@formula
+def is_well_shifted(sums: Sums, shift: Real, total: Moments) -> Flag:
+    """Like `is_precise` for sums with no squares. A masked value makes a poor shift."""
+    among = (total.low <= shift) & (shift <= total.high)
+    return (among | (sums.weight == 0.0)) & (abs(sums.linear) < INF)
 
 
 @formula

@@ -8,7 +8,7 @@ that has left it leaves no trace. Without a window, Welford's update decays its 
 from typing import NamedTuple
 
 from fastnorm.formulas.moments import Sums, add_where, moved
-from fastnorm.formulas.ops import INF, NAN, Real, clip, formula, sqrt, where
+from fastnorm.formulas.ops import NAN, Real, clip, formula, sqrt, where
 
 _FEW_ULP = 2.0**-51
 _NEGLIGIBLE = 1e-290  # what decays below this would only slow the arithmetic
@@ -22,16 +22,30 @@ class Rule(NamedTuple):
     clip: float
 
 
+class Terms(NamedTuple):
+    """A score, short of its slow steps."""
+
+    deviation: Real
+    freedom: Real
+    divisor: Real
+
+
 @formula
-def _score(
+def score_of(terms: Terms, rule: Rule) -> Real:
+    return clip(terms.deviation * sqrt(terms.freedom / terms.divisor), -rule.clip, rule.clip)
+
+
+@formula
+def _terms(
     x: Real, count: Real, deviation: Real, m2: Real, freedom: Real, unit: Real, rule: Rule
-) -> Real:
+) -> Terms:
     """`deviation` is from the mean and `m2` the sum of squares, times `unit` and its square."""
-    square = unit * unit * freedom
-    constant = m2 <= square * (x * _FEW_ULP) * (x * _FEW_ULP)
-    divisor = where(constant & (m2 * 0.0 == rule.eps), square, m2 + rule.eps * square)
-    z = clip(deviation * sqrt(freedom / divisor), -rule.clip, rule.clip)
-    return where((count >= rule.min_count) & (freedom > 0.0) & (m2 < INF) & (x == x), z + 0.0, NAN)
+    # NaN travels by arithmetic, since joining flags is slow where a processor has no masks.
+    freedom = where(count >= rule.min_count, freedom, 0.0)
+    freedom = where(freedom > 0.0, freedom, NAN)
+    square, least = unit * unit * freedom, x * where(rule.eps > 0.0, NAN, _FEW_ULP)
+    divisor = where(m2 <= square * least * least, square, m2 + rule.eps * square)
+    return Terms(deviation + (m2 * 0.0 + x * 0.0), freedom, divisor)
 
 
 @formula
@@ -42,14 +56,15 @@ def including(sums: Sums, shift: Real, x: Real) -> tuple[Sums, Real]:
 
 
 @formula
-def window_score(
+def window_terms(
     x: Real, start: Sums, start_shift: Real, end: Sums, end_shift: Real, rule: Rule
-) -> Real:
+) -> Terms:
     """`start` is of this block so far, and `end` of what is left of the one before."""
-    a, b = moved(start, start_shift, x), moved(end, end_shift, x)
-    count, linear = a.weight + b.weight, a.linear + b.linear
-    m2 = (count * (a.square + b.square) - linear * linear) * count
-    return _score(x, count, -linear, m2, count - rule.ddof, count, rule)
+    rest = moved(end, end_shift, start_shift)
+    count, linear = start.weight + rest.weight, start.linear + rest.linear
+    m2 = (count * (start.square + rest.square) - linear * linear) * count
+    deviation = (x - start_shift) * count - linear
+    return _terms(x, count, deviation, m2, count - rule.ddof, count, rule)
 
 
 class Past(NamedTuple):
@@ -92,8 +107,8 @@ def freedom_of(past: Past, share: Real, ddof: float) -> Real:
 
 
 @formula
-def past_score(x: Real, past: Past, share: Real, rule: Rule) -> Real:
-    return _score(
+def past_terms(x: Real, past: Past, share: Real, rule: Rule) -> Terms:
+    return _terms(
         x, past.values, -past.offset, past.m2, freedom_of(past, share, rule.ddof), 1.0, rule
     )
 

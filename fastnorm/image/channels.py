@@ -38,6 +38,22 @@ def per_channel(values: ArrayLike, argument: str, positive: bool = False) -> Cha
     return channels
 
 
+def _constants(mean: Any, std: Any, scale: Any) -> tuple[Channels, Channels, float]:
+    (factor,) = (1.0,) if scale is None else per_channel([scale], "scale", positive=True)
+    return per_channel(mean, "mean"), per_channel(std, "std", positive=True), factor
+
+
+_known_constants = functools.lru_cache(maxsize=32)(_constants)
+
+
+def _checked_constants(*given: Any) -> tuple[Channels, Channels, float]:
+    """A loader passes the same ones for each image, and checking them takes a while."""
+    keys = [tuple(each) if type(each) is list else each for each in given]
+    parts = [part for key in keys for part in (key if type(key) is tuple else [key])]
+    plain = {float, int, type(None)}.issuperset(map(type, parts))
+    return _known_constants(*keys) if plain else _constants(*given)
+
+
 def looks_fractional(mean: Channels, std: Channels) -> bool:
     """Whether they seem meant for pixels from 0 to 1."""
     return max(map(abs, mean + std)) <= 1 and (any(mean) or min(std) < 1)
@@ -84,8 +100,7 @@ def _convert(
     inputs.check_layout(layout, "layout")
     inputs.check_layout(to_layout, "to_layout")
     check_flags(bgr=bgr)
-    mean, std = per_channel(mean, "mean"), per_channel(std, "std", positive=True)
-    (factor,) = (1.0,) if scale is None else per_channel([scale], "scale", positive=True)
+    mean, std, factor = _checked_constants(mean, std, scale)
     if is_pillow(images):
         layout = "hwc"
     data = (

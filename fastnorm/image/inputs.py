@@ -46,16 +46,16 @@ def as_batch(x: Array, layout: str, argument: str = "images") -> Array:
     """A 2-D array is one grey image, and a 3-D array one image."""
     if not 2 <= len(x.shape) <= 4:
         raise ValueError(f"{argument} must be one image or a batch of them, not of shape {x.shape}")
-    picks: list[Any] = [None] * (len(x.shape) < 4) + list(range(len(x.shape)))
-    if len(x.shape) == 2:
-        picks.append(None)
-    elif layout == "chw":
-        picks.append(picks.pop(1))
     if isinstance(x, DeviceArray):
-        sizes = [(1, 0) if axis is None else (x.shape[axis], x.strides[axis]) for axis in picks]
-        return restrided(x, *zip(*sizes, strict=True))
-    moved = x.transpose([axis for axis in picks if axis is not None])
-    return moved[tuple(None if axis is None else slice(None) for axis in picks)]
+        sizes = [(1, 0)] * (len(x.shape) < 4) + list(zip(x.shape, x.strides, strict=True))
+        if len(x.shape) == 2 or layout == "chw":
+            sizes.append((1, 0) if len(x.shape) == 2 else sizes.pop(1))
+        shape, strides = zip(*sizes, strict=True)
+        return restrided(x, shape, strides)
+    if x.ndim == 2:
+        return x[None, :, :, None]
+    batch = x if x.ndim == 4 else x[None]
+    return batch.transpose(0, 2, 3, 1) if layout == "chw" else batch
 
 
 def with_channels(batch: Array, first: int, step: int, count: int) -> Array:

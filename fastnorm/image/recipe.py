@@ -172,17 +172,21 @@ class Recipe:
 
     def _draw(
         self, batches: Sequence[Array], rng: Any, boxes: list[tuple[Box, ...]]
-    ) -> list[tuple[Any, ...]]:
-        """Make every random choice, image by image: the end of each one's ImagePlan."""
-        steps, choices = tuple(self.geometry), list[tuple[Any, ...]]()
+    ) -> list[list[tuple[Any, ...]]]:
+        """Make every random choice, image by image: the end of each one's ImagePlan.
+
+        With nothing to draw, one choice serves a whole batch.
+        """
+        steps, choices, objects = tuple(self.geometry), list[Any](), iter(boxes)
         moves = any(step.draws() for step in steps)
         rng = pytorch.generator(rng) if moves or self.color else None
         for count, height, width, _ in (batch.shape for batch in batches):
             fixed = None if moves else _fixed_view(steps, height, width)
-            for _ in range(count):
-                view = fixed or _view(steps, View.whole(height, width, boxes[len(choices)]), rng)
+            choices.append(own := [])
+            for _ in range(count if moves or self.color else min(count, 1)):
+                view = fixed or _view(steps, View.whole(height, width, next(objects)), rng)
                 color = self.color.draw(rng) if self.color else (0.0, 1.0)
-                choices.append((view.down, view.across, view.filter or 0, view.flip, *color))
+                own.append((view.down, view.across, view.filter or 0, view.flip, *color))
         return choices
 
     @uncompiled
@@ -229,7 +233,7 @@ class Recipe:
             raise ValueError("images must all have the same number of channels")
         count, single = sum(batch.shape[0] for batch in batches), not listed and len(x.shape) < 4
         choices = self._draw(batches, rng, _boxes_for(boxes, count, single))
-        sizes = {(down.size, across.size) for down, across, *_ in choices}
+        sizes = {(down.size, across.size) for own in choices for down, across, *_ in own}
         if not sizes:  # an empty batch has a shape too
             whole = View.whole(*batches[0].shape[1:3])
             sizes = {_view(tuple(self.geometry), whole, np.random.default_rng(0)).size}

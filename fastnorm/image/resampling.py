@@ -10,6 +10,7 @@ from fastnorm import engines
 from fastnorm.arrays.device import DeviceArray
 from fastnorm.core import dtypes
 from fastnorm.core.types import Array, DType
+from fastnorm.engines.jobs import Alike
 from fastnorm.engines.protocol import StridedEngine
 from fastnorm.formulas.moments import Moments
 from fastnorm.formulas.pixels import ColorPlan, ImagePlan, Rgb
@@ -96,19 +97,20 @@ def resample(
     engine: StridedEngine,
     batches: Sequence[Array],
     triples: Sequence[Triple],
-    choices: list[tuple[Any, ...]],
+    choices: Sequence[list[tuple[Any, ...]]],
     out: Array,
 ) -> None:
-    """`triples` has one for each batch, and `choices` one for each image."""
+    """`triples` has one for each batch, and `choices` a list: one for each image, or for all."""
     pairs = zip(batches, triples, strict=True)
     sources = [engine.readable_images(_three(batch, own.first, own.step)) for batch, own in pairs]
     if len({source.device for source in sources}) > 1:
         raise ValueError("images must all be on the same GPU")
-    plans: list[ImagePlan] = []
-    for batch in sources:
+    runs = []
+    for batch, own in zip(sources, choices, strict=True):
         address = batch.address if isinstance(batch, DeviceArray) else batch.ctypes.data
         step, *within = batch.strides
-        for index in range(batch.shape[0]):
-            plans.append(ImagePlan._make((address + index * step, *within, *choices[len(plans)])))
+        for index, choice in enumerate(own):
+            plan = ImagePlan._make((address + index * step, *within, *choice))
+            runs.append(Alike(plan, batch.shape[0] // len(own), step))
     _, _, first, step, color = triples[0]
-    engine.resample(plans, color, sources[0], _three(out, first, step))
+    engine.resample(runs, color, sources[0], _three(out, first, step))

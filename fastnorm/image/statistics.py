@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from fastnorm.arrays.frames.choice import choice_of
 from fastnorm.arrays.output import unwrap
 from fastnorm.core.compilers import uncompiled
@@ -34,15 +36,22 @@ class _Images(Source):
         first = len(x.shape) == whole and inputs.looks_transposed(inputs.as_batch(x, "hwc"), "hwc")
         return self._layout or ("chw" if first else "hwc")
 
-    def pieces(self) -> Iterator[Chunk]:
-        data = self.data if self.accepts(self.data) else [self.data]
+    def _images(self) -> Iterator[Data]:
         key = self.reading.choice.named
-        first = None
+        if type(self.data) is np.ndarray and not key and self.reading.progress is None:
+            yield self.data  # looking into items takes as long as summing a small image
+            return
+        data = self.data if self.accepts(self.data) else [self.data]
         total = len(data) if hasattr(data, "__getitem__") and hasattr(data, "__len__") else None
         for item in with_progress(items.items_of(data), self.reading.progress, total, "image"):
             image, _, keyed = items.input_of(item, data, key)
             if key and not keyed:
                 raise ValueError(NOT_A_TABLE)
+            yield image
+
+    def pieces(self) -> Iterator[Chunk]:
+        first = None
+        for image in self._images():
             x, mask = unwrap(inputs.pixels_of(image), "images")
             batch = inputs.as_batch(x, layout := self._layout_of(image, x))
             if not items.is_pillow(image) and inputs.looks_transposed(batch, layout):

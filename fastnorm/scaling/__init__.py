@@ -95,9 +95,9 @@ class Scaling(Transform, kind="transform"):
         return FAMILIES[self._family].shown(rows[:, :-1] if pooled else rows)
 
     def _shown(self, name: str) -> Floats:
-        if name not in self._named_parameters():
+        if name not in (named := self._named_parameters()):
             raise AttributeError(f"a {self.method} transform has no {name}")
-        return self._named_parameters()[name]
+        return named[name]
 
     def select(self, features: int | slice | ArrayLike) -> "Scaling":
         """The transform for some features: an index or name, a list of them, a slice or a mask.
@@ -127,20 +127,17 @@ class Scaling(Transform, kind="transform"):
 
     def _run(self, inverse: bool, x: Data, out: Data, dtype: Any, device: Device, by: Data) -> Data:
         # An array laid out like an earlier one skips the checks, which cost more than a row.
-        if device is by is None and dtype.__hash__ and (curve_map := self._maps.get(inverse)):
-            if type(x) is np.ndarray and out is None:
-                if shortcut := curve_map.layouts.get((x.shape, x.strides, x.dtype, dtype)):
-                    run, result_type = shortcut
-                    try:
-                        run(x, None, result := np.empty_like(x, result_type))
-                        return result
-                    except FaultError:
-                        pass  # the long way explains it
-            elif (container := container_of(x)) in (TENSOR, CUPY) or type(x) is np.ndarray:
-                chunk = Chunk(x, container.view(x, "x"))
-                if (axes := curve_map.layouts.get((chunk.x.shape, chunk.x.dtype))) is not None:
-                    chunk.axes = axes
-                    return self._map_chunk(inverse, dtype, None, chunk, out)
+        known = device is by is None and dtype.__hash__ and self._maps.get(inverse)
+        if known and type(x) is np.ndarray and out is None:
+            if shortcut := known.layouts.get((x.shape, x.strides, x.dtype, dtype)):
+                run, result_type = shortcut
+                try:
+                    run(x, None, result := np.empty_like(x, result_type))
+                    return result
+                except FaultError:
+                    pass  # the long way explains it
+        elif known and (chunk := _familiar_chunk(known, x)):
+            return self._map_chunk(inverse, dtype, None, chunk, out)
         return super()._run(inverse, x, out, dtype, device, by)
 
     def _map_chunk(self, inverse: bool, dtype: Any, device: Any, chunk: Chunk, out: Data) -> Data:
@@ -201,6 +198,17 @@ class Scaling(Transform, kind="transform"):
         valid = FAMILIES[family].accepts(parameters, constants)
         saved.require(valid, f"its parameters do not describe a {family} curve")
         Scaling.__init__(self, saved.text("method"), schema, family, parameters, constants)
+
+
+def _familiar_chunk(curve_map: CurveMap, x: Data) -> Chunk | None:
+    """For an array or tensor with the shape and type of one that was mapped lately."""
+    if (container := container_of(x)) not in (TENSOR, CUPY) and type(x) is not np.ndarray:
+        return None
+    chunk = Chunk(x, container.view(x, "x"))
+    if (axes := curve_map.layouts.get((chunk.x.shape, chunk.x.dtype))) is None:
+        return None
+    chunk.axes = axes
+    return chunk
 
 
 def write_curve(curve_map: CurveMap, job: Job) -> None:

@@ -9,11 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Data
+from fastnorm.formulas.moments import BOTH_POWERS, Powers
 from fastnorm.scaling import Scaling
 from fastnorm.sklearn.inputs import Input, checked_input, checking_once
 from fastnorm.sklearn.internals import check_sample_weight
 from fastnorm.sklearn.onnx import Convertible
-from fastnorm.statistics import Stats, stats
+from fastnorm.sources import open_source
+from fastnorm.sources.source import Reading
+from fastnorm.statistics import Stats
+from fastnorm.statistics.summary import summarize_source
 from fastnorm.statistics.training import Training
 
 # Not every name that ends in an underscore: a subclass may have set its own before calling `fit`.
@@ -38,13 +42,16 @@ class Adapter(Convertible, TransformerMixin, BaseEstimator):
         names = tuple(getattr(self, "feature_names_in_", ()))
         return Schema((None, features)).named(names if len(set(names)) == len(names) else None)
 
-    def _with_chunk(self, X: Input, sample_weight: Data, cov: bool = False) -> Stats:
+    def _with_chunk(
+        self, X: Input, sample_weight: Data, cov: bool = False, powers: Powers = BOTH_POWERS
+    ) -> Stats:
         """The statistics so far together with those of `X`, which are not yet kept."""
         if sample_weight is not None:
             as_long = np.empty((X.shape[0], 0))
             sample_weight = check_sample_weight(sample_weight, as_long, dtype=np.float64)
         with X:
-            chunk = stats(X.data, weights=sample_weight, cov=cov)
+            source = open_source(X.data, Reading(weights=sample_weight))
+            chunk = Stats(cov=cov).add_summary(summarize_source(source, cov, None, powers))
             self._training(chunk).finite()
         total = self._stats + chunk if "_stats" in vars(self) else chunk
         self._training(total).summary.refuse_rounded_integers()

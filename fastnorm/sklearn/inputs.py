@@ -5,9 +5,10 @@ Kernels find infinity and NaN on their way. Only then is scikit-learn asked, for
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from types import TracebackType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
@@ -27,12 +28,12 @@ from fastnorm.statistics import stats
 
 _FLOATS = np.float64, np.float32, np.float16
 BOTH_FORMATS = "csr", "csc"
-_checked = contextvars.ContextVar[list[Chunk] | None]("checked", default=None)
+_checked = contextvars.ContextVar[list[Any] | None]("checked", default=None)
 
 
 @contextlib.contextmanager
 def checking_once() -> Iterator[None]:
-    """Within one call of the user's, a sparse matrix cannot change between a fit and its map."""
+    """Within one call of the user's, the input cannot change between a fit and its map."""
     token = _checked.set([])
     try:
         yield
@@ -40,12 +41,14 @@ def checking_once() -> Iterator[None]:
         _checked.reset(token)
 
 
-def _chunk_of(values: Data) -> Chunk:
-    if (earlier := _checked.get()) is None:
-        return as_chunk(values, "X")
-    if not (earlier and earlier[0].data is values):
-        earlier[:] = [as_chunk(values, "X")]
-    return earlier[0]
+def _chunk_of(values: Data, make: Callable[[Data], Chunk | None]) -> Chunk | None:
+    """What `make` gives, if anything. The last chunk is kept while `checking_once`."""
+    earlier = _checked.get()
+    if earlier and earlier[0] is values:
+        return cast(Chunk, earlier[1])
+    if (chunk := make(values)) and earlier is not None:
+        earlier[:] = values, chunk
+    return chunk
 
 
 def _is_readable(dtype: DType) -> bool:
@@ -58,7 +61,10 @@ def _float_type(*dtypes: DType) -> DType:
 
 
 def _is_dense_and_numeric(frame: Frame) -> bool:
-    sparse = (is_instance(kind, "pandas", "SparseDtype") for kind in set(frame.kinds))
+    sparse = (
+        is_instance(kind, "pandas", "SparseDtype")
+        for kind in {type(k): k for k in frame.kinds}.values()
+    )
     shaped = not isinstance(frame, RowFrame) and all(frame.native.shape)
     return shaped and all(map(_is_readable, set(frame.dtypes))) and not any(sparse)
 
@@ -72,6 +78,11 @@ class _Matrix(FrameChunk):
 
     def restore(self, result: Data, target: Schema) -> Data:
         return result
+
+
+def _matrix_of(X: Data) -> _Matrix | None:
+    frame = frame_of(X)
+    return _Matrix(frame) if frame is not None and _is_dense_and_numeric(frame) else None
 
 
 class Input:
@@ -97,9 +108,8 @@ class Input:
         ready = type(X) is np.ndarray or (is_sparse(X) and X.format in sparse)
         if ready and X.ndim == 2 and all(X.shape) and _is_readable(X.dtype):
             self.dtype = X.dtype if X.dtype in _FLOATS else FLOAT64
-        elif (frame := frame_of(X)) is not None and _is_dense_and_numeric(frame):
-            self._chunk = _Matrix(frame)
-            self.values = self._chunk.x
+        elif not ready and isinstance(matrix := _chunk_of(X, _matrix_of), _Matrix):
+            self._chunk, self.values, frame = matrix, matrix.x, matrix.frame
             self.given = None  # a frame is never changed
             plain = frame.has_numpy_types if isinstance(frame, PandasFrame) else narrow
             self.dtype = _float_type(*set(frame.dtypes)) if plain else FLOAT64
@@ -123,7 +133,7 @@ class Input:
     def data(self) -> Data:
         """What to pass to fastnorm, which then checks a sparse matrix only once."""
         if self._chunk is None and type(self.values) is not np.ndarray:
-            self._chunk = _chunk_of(self.values)
+            self._chunk = _chunk_of(self.values, functools.partial(as_chunk, argument="X"))
         return self._chunk or self.values
 
     def gathered(self) -> Data:

@@ -110,7 +110,7 @@ class MinMaxScaler(_PlainScaler, preprocessing.MinMaxScaler):
                 "MinMaxScaler does not support sparse input. Consider using MaxAbsScaler instead."
             )
         checked = self._chunk(X, ())
-        s = self._with_chunk(checked, None)
+        s = self._with_chunk(checked, None, powers=())
         transform = fit.minmax(self._training(s), to=(low, high), clip=self.clip)
         kind = np.result_type(checked.dtype, getattr(self, "scale_", checked.dtype))
         with np.errstate(over="ignore"):
@@ -139,7 +139,7 @@ class MaxAbsScaler(_PlainScaler, preprocessing.MaxAbsScaler):
     def partial_fit(self, X: Data, y: None = None) -> Self:
         """Take in more samples. If that fails, the earlier ones still count."""
         checked = self._chunk(X, inputs.BOTH_FORMATS)
-        s = self._with_chunk(checked, None)
+        s = self._with_chunk(checked, None, powers=())
         transform = fit.maxabs(self._training(s), clip=self.clip)
         kind = np.result_type(checked.dtype, getattr(self, "scale_", checked.dtype))
         peak = np.maximum(abs(s.min()), abs(s.max()))

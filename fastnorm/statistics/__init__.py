@@ -20,6 +20,8 @@ from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.formulas.rules import mean_and_variance
 from fastnorm.sources import open_source
 from fastnorm.sources.datasets import variables_of
+from fastnorm.sources.files import is_stored
+from fastnorm.sources.files import source as as_files
 from fastnorm.sources.memory import Stream
 from fastnorm.sources.source import Reading, Source
 from fastnorm.statistics import covariance
@@ -314,6 +316,7 @@ def stats(
     array([ 1., 10.])
     """
     reading = Reading(as_axes(axis), None, choice_of(columns, exclude), weights, progress)
+    data = as_files(data) if is_stored(data) else data  # so that a glob is searched once
     if type(data) is not np.ndarray and (
         variables := variables_of(data, reading.axes, reading.choice)
     ):
@@ -325,5 +328,5 @@ def stats(
             "progress": progress,
         }
         return cast(Stats, {name: stats(x, own, **options) for name, (x, own) in variables.items()})
-    source = open_source(data, reading if by is None else reading.grouped(by, data))
-    return Stats(source.reading.axes, cov=cov).add_source(source, device)
+    opened = open_source(data, reading if by is None else reading.grouped(by, data))
+    return Stats(opened.reading.axes, cov=cov).add_source(opened, device)

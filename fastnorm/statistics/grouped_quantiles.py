@@ -13,8 +13,8 @@ import numpy as np
 from fastnorm import engines
 from fastnorm.core.groups import Groups, in_order
 from fastnorm.core.schema import Schema
+from fastnorm.core.slabs import matrix_of
 from fastnorm.core.types import Floats
-from fastnorm.engines.cpu.grouped import matrix_of
 from fastnorm.engines.cpu.selection import select
 from fastnorm.formulas.moments import Moments
 from fastnorm.sources.chunk import Chunk

@@ -16,11 +16,10 @@ from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import arguments, schema
 from fastnorm.core.compilers import uncompiled
 from fastnorm.core.groups import Groups
-from fastnorm.core.slabs import flattened, kept_items, matrix_shape, slab_along, slabs
+from fastnorm.core.slabs import flattened, kept_items, matrix_of, matrix_shape, slab_along, slabs
 from fastnorm.core.types import Axes, AxisLike, ColumnNames, Data, Floats
 from fastnorm.engines import cpu
 from fastnorm.engines.cpu import brackets, sparse
-from fastnorm.engines.cpu.grouped import matrix_of
 from fastnorm.engines.cpu.selection import sorted_ranks
 from fastnorm.formulas.moments import FIELDS, Moments
 from fastnorm.sources.chunk import Chunk
@@ -93,12 +92,12 @@ def _in_groups(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:
 
 def _is_quicker_sorted(chunk: Chunk, q: Floats) -> bool:
     x = chunk.x
-    plain = isinstance(x, np.ndarray | ColumnMatrix) and x.dtype.kind in "biuf"
-    if not (plain and len(x.shape) <= 2 and len(chunk.axes) == 1):
-        return plain and isinstance(x, np.ndarray) and x.size < _SMALL
-    return x.size < _SMALL or x.shape[chunk.axes[0]] <= (
-        _LONGEST_SORTED if len(q) > _FEW_RANKS else _SHORT
-    )
+    if not (isinstance(x, np.ndarray | ColumnMatrix) and x.dtype.kind in "biuf"):
+        return False
+    if len(x.shape) > 2 or len(chunk.axes) != 1:  # it would be copied whole
+        return isinstance(x, np.ndarray) and x.size < _SMALL
+    longest = _LONGEST_SORTED if len(q) > _FEW_RANKS else _SHORT
+    return bool(x.size < _SMALL or x.shape[chunk.axes[0]] <= longest)
 
 
 def _by_sorting(chunk: Chunk, q: Floats) -> tuple[Floats, Floats]:

@@ -16,7 +16,7 @@ from fastnorm.core.labels import Labels, arrangement
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Device, Floats
 from fastnorm.engines.cpu.summaries import merge_moments, merge_stack
-from fastnorm.formulas.moments import FIELDS, Moments, no_moments
+from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Moments, Powers, identity, no_moments
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.source import Source
 from fastnorm.sources.weights import broadcast_weights
@@ -132,7 +132,9 @@ def _check_weight(moments: Floats) -> None:
         raise ValueError("the sum of the weights is beyond the range of float64")
 
 
-def summarize(chunk: Chunk, cov: bool = False, device: Device = None) -> Summary:
+def summarize(
+    chunk: Chunk, cov: bool = False, device: Device = None, powers: Powers = BOTH_POWERS
+) -> Summary:
     x, weights, scatter = chunk.x, chunk.weights, None
     engine = engines.choose(x, device)
     if keys := chunk.keys:
@@ -147,7 +149,7 @@ def summarize(chunk: Chunk, cov: bool = False, device: Device = None) -> Summary
     if cov:
         moments, scatter = covariance.summarize(chunk, weights, device)
     else:
-        moments = engine.moments(x, chunk.mask, weights, chunk.axes)
+        moments = engine.moments(x, chunk.mask, weights, chunk.axes, identity, powers)
     if weights is not None:
         _check_weight(moments)
     return summary_of(chunk, moments, scatter)
@@ -196,10 +198,12 @@ def merge_summaries(a: Summary, b: Summary) -> Summary:
     return Summary(schema, moments, scatter, weighted, ranges)
 
 
-def summarize_source(source: Source, cov: bool = False, device: Device = None) -> Summary | None:
+def summarize_source(
+    source: Source, cov: bool = False, device: Device = None, powers: Powers = BOTH_POWERS
+) -> Summary | None:
     """None if it has not even an empty chunk."""
     if source.reading.by is source.reading.choice.by is None:
-        return source.fold(lambda chunk: summarize(chunk, cov, device), merge_summaries)
+        return source.fold(lambda chunk: summarize(chunk, cov, device, powers), merge_summaries)
     stack = source.fold(lambda chunk: [summarize(chunk, cov, device)], merge_when_even)
     return functools.reduce(merge_summaries, stack) if stack else None
 

@@ -8,7 +8,7 @@ from fastnorm.arrays.frames.choice import choice_of
 from fastnorm.core.arguments import numbers
 from fastnorm.core.schema import Schema, as_axes
 from fastnorm.core.types import AxisLike, ColumnNames, Data, Floats
-from fastnorm.formulas.moments import Moments
+from fastnorm.formulas.moments import BOTH_POWERS, Moments, Powers
 from fastnorm.formulas.ops import Flag, Real
 from fastnorm.sources import open_source
 from fastnorm.sources.source import Reading
@@ -59,7 +59,7 @@ class Training(NamedTuple):
 
 
 def checked_training(method: str, summary: Summary | None) -> Training:
-    if not (summary and summary.moments[0].any()):
+    if not (summary and np.count_nonzero(summary.moments[0])):
         raise ValueError(f"cannot fit {method}: the data is empty, all NaN or of zero weight")
     summary.refuse_rounded_integers()
     if summary.schema.automatic:  # a column with no values is then no feature, and passes through
@@ -69,7 +69,12 @@ def checked_training(method: str, summary: Summary | None) -> Training:
 
 
 def training(
-    method: str, data: Data, axis: AxisLike, columns: ColumnNames, exclude: ColumnNames
+    method: str,
+    data: Data,
+    axis: AxisLike,
+    columns: ColumnNames,
+    exclude: ColumnNames,
+    powers: Powers = BOTH_POWERS,
 ) -> Training:
     """From data, from its `Stats`, or from a `Training` that is ready."""
     if isinstance(data, Training):
@@ -77,7 +82,7 @@ def training(
     axes = as_axes(axis)
     if not isinstance(data, Stats):
         source = open_source(data, Reading(axes, None, choice_of(columns, exclude)))
-        return checked_training(method, summarize_source(source))
+        return checked_training(method, summarize_source(source, powers=powers))
     if columns is not None or exclude is not None:
         raise ValueError("columns must be chosen when the statistics are taken, or by select")
     if axes != (0,) and not data.reduces(axes):

@@ -159,7 +159,8 @@ def test_an_overflow_names_its_row_and_column(library):
 
 
 @pytest.mark.parametrize("blocks", ["one", "many"])
-def test_no_copy_but_the_result(blocks):
+def test_no_copy_but_the_result(blocks, monkeypatch):
+    monkeypatch.setattr("fastnorm.core.prefetch.threads", lambda: 2)  # each holds a slab
     frame, x = scattered(pd, (500_000, 12))
     frame = pd.DataFrame(x) if blocks == "one" else frame.assign(text="a")
     for call, allowed in (fn.stats, 0.1), (fn.standardize, 1.1), (fn.unit_norm, 1.3):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import fastnorm as fn
+from tests.reference import assert_transformed
 
 SIGNS = st.sampled_from([-1, 1])
 MAGNITUDES = st.builds(lambda a, power: a * 2.0**power, st.floats(1, 2), st.integers(-110, 110))
@@ -23,8 +24,38 @@ def test_results_are_within_two_ulp(backend, sign, size, sharpness):
     x = np.float32([near + way * STEPS * float(np.spacing(near)) for way in (-1, 1)]).reshape(-1, 1)
     found = backend.get(fn.linear([center], [scale])(backend.put(x)))
     for value, result in zip(x.ravel().tolist(), found.ravel().tolist(), strict=True):
-        exact = (Fraction(value) - Fraction(center)) / Fraction(scale)
-        assert abs(Fraction(result) - exact) <= 2 * np.spacing(np.float32(max(abs(exact), 1)))
+        assert_within_two_ulp(result, (Fraction(value) - Fraction(center)) / Fraction(scale))
+
+
+def assert_within_two_ulp(result, exact):
+    assert abs(Fraction(result) - exact) <= 2 * np.spacing(np.float32(max(abs(exact), 1)))
+
+
+@pytest.mark.large
+@given(SIGNS, MAGNITUDES | st.floats(1e-3, 2.0**25), st.floats(-30, 5))
+def test_inverses_are_within_two_ulp(backend, sign, size, sharpness):
+    center, scale = sign * size, size * 2**sharpness
+    zero = np.float32(-center / scale)  # where the two terms cancel
+    y = np.float32(
+        [*(zero + way * STEPS * float(np.spacing(zero)) for way in (-1, 1)), STEPS / 3e6]
+    )
+    found = backend.get(fn.linear([center], [scale]).inverse(backend.put(y.reshape(-1, 1))))
+    for value, result in zip(y.ravel().tolist(), found.ravel().tolist(), strict=True):
+        assert_within_two_ulp(result, Fraction(value) * Fraction(scale) + Fraction(center))
+
+
+@pytest.mark.large
+@given(st.integers(0, 999), st.integers(-60, 60), st.integers(-26, 26))
+def test_a_range_lands_exactly_on_0_to_1(backend, seed, power, apart):
+    rng = np.random.default_rng(seed)
+    ends = np.float32(rng.normal(size=(2, 400)) * [[2.0**power], [2.0 ** (power + apart)]])
+    low, high = np.sort(ends, axis=0)
+    x = np.array([low, np.nextafter(low, high), low / 2 + high / 2, np.nextafter(high, low), high])
+    for y in fn.fit.minmax(x)(backend.put(x)), fn.rescale(backend.put(x)):
+        y = backend.get(y)
+        assert (set(y[0]), set(y[-1])) == ({0}, {1})
+        assert (np.diff(y, axis=0) >= 0).all()
+        assert_transformed(y, (x - low.astype(float)) / (high - low.astype(float)))
 
 
 def test_what_was_exact_in_float64_stays_so(backend):

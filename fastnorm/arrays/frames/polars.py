@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastnorm.core.dtypes import FLOAT64, INT64, result_dtype
+from fastnorm.core.forks import is_forked
 from fastnorm.core.types import Data, DType
 from .base import OTHER, UNTYPED, Frame, Lists
 from .choice import Plan
+
+_SHORT = 2**11  # rows, which take less time to copy than a Series takes to make
 
 
 def _dtype(kind: Any) -> DType:
@@ -26,8 +29,11 @@ def _dtype(kind: Any) -> DType:
 class PolarsFrame(Frame):
     def __init__(self, native: Any) -> None:
         kinds = native.dtypes
-        distinct = {kind: _dtype(kind) for kind in set(kinds)}
-        super().__init__(native, native.columns, kinds, [distinct[kind] for kind in kinds])
+        # Comparing two of Polars' types is slow, and only a decimal's class does not say all.
+        self._distinct = {type(kind): kind for kind in kinds}
+        known = {own: _dtype(kind) for own, kind in self._distinct.items() if not kind.is_decimal()}
+        dtypes = [known[type(kind)] if type(kind) in known else _dtype(kind) for kind in kinds]
+        super().__init__(native, native.columns, kinds, dtypes)
 
     @functools.cached_property
     def _series(self) -> list[Any]:
@@ -49,15 +55,23 @@ class PolarsFrame(Frame):
         return Lists(column.is_not_null().to_numpy(), lists.list.len().to_numpy(), elements)
 
     def _numbers(self, places: Sequence[int]) -> Frame:
-        exotic = {kind for kind in set(self.kinds) if str(kind).lower() not in np.sctypeDict}
+        exotic = {
+            own for own, kind in self._distinct.items() if str(kind).lower() not in np.sctypeDict
+        }
         if not exotic and list(places) == list(range(len(self.kinds))):
             return self
         columns = ((self._series[i], self.kinds[i]) for i in places)
-        numbers = [column.cast(float) if kind in exotic else column for column, kind in columns]
+        numbers = [
+            column.cast(float) if type(kind) in exotic else column for column, kind in columns
+        ]
         return PolarsFrame(sys.modules["polars"].DataFrame(numbers))
 
     def read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:
-        whole = rows.stop is None
+        whole, count = rows.stop is None, len(range(len(self))[rows])
+        # Polars gathers on threads of its own, which a forked process would wait for in vain.
+        if count < _SHORT and len(range(len(self.kinds))[columns]) > 8 and not is_forked():
+            part = self.native if columns.stop is None else self.native[:, columns]
+            return (part if whole else part[rows]).to_numpy().astype(common, copy=False)
         arrays = [(each if whole else each[rows]).to_numpy() for each in self._series[columns]]
         # A lone column is a view, unless its gaps or its cast have widened it.
         alone = len(arrays) == 1 and result_dtype(arrays[0].dtype).itemsize <= common.itemsize

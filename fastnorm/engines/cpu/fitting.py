@@ -23,7 +23,8 @@ from fastnorm.formulas import single
 from fastnorm.formulas.rules import Limits
 from .kernels import fit as kernels
 from .kernels.map import call_of
-from .runtime.compile import compiled, constant
+from .kernels.moments import wanted_for
+from .runtime.compile import compiled
 from .runtime.threads import Launch, launcher, task_count
 from .simd.memory import NO_WEIGHTS, MatrixType, Spacing
 from .simd.vector import HAS_FMA, LANES
@@ -32,18 +33,20 @@ from .tiling import Work, matrix_types, short_axis, tile
 
 _YES, _NO = records.pack(True), records.pack(False)
 _MANY_FEATURES = 256  # fewer short ones are not worth compiling another kernel for
+_LONGEST_ROW = 27 * LANES  # bytes; beyond it, transposing costs more than it saves
 _MOST_STREAMS = 32  # samples that lie far apart, and are read side by side
 
 
 def _is_short(layout: Layout, operands: OperandTypes) -> bool:
     (line, *more), (run, *others) = layout.kept, layout.reduced
-    longest = kernels.MAX_SHORT if distance(run) < distance(line) else _MOST_STREAMS
+    in_row = min(kernels.MAX_SHORT, _LONGEST_ROW // operands[0][0].itemsize)
+    longest = in_row if distance(run) < distance(line) else _MOST_STREAMS
     plain = not (more or others or operands[1])
     return plain and run.size <= longest and line.size >= _MANY_FEATURES
 
 
 def _plan_short(
-    layout: Layout, operands: OperandTypes, real: DType, job: FitAndMap, *parameters: Any
+    layout: Layout, operands: OperandTypes, real: DType, *parameters: Any
 ) -> tuple[Launch, Array]:
     (line,), (run,) = layout.kept, layout.reduced
     in_rows = distance(run) < distance(line)
@@ -59,8 +62,8 @@ def _plan_short(
         (kernels.hold_rows, kernels.put_rows),
         (kernels.hold_columns, kernels.put_columns),
     )
-    options = constant(1 in job.powers), rows if in_rows else columns
-    kernel = compiled(kernels.short_task, kernels.ShortSizes, (x, mask, out), *parameters, *options)
+    moves = rows if in_rows else columns
+    kernel = compiled(kernels.short_task, kernels.ShortSizes, (x, mask, out), *parameters, moves)
     return launcher(kernel, ceil_div(line.size, share), size), sizes
 
 
@@ -70,13 +73,13 @@ def _plan(
 ) -> tuple[Launch, Array, Floats, Array] | None:
     layout, (source, _, target) = canonical(shape, axes, operands), operands
     assert target
-    split = single.split_for(job.curve, source[0], target[0]) if HAS_FMA else None
-    curve, real = (single.linear, FLOAT32) if split else (job.curve, FLOAT64)
-    call = call_of(curve)
-    fit = kernels.Fit._make([Limits, bool, job.measure, job.rule, split or kernels.unsplit])
+    twin = single.twin_of(job.curve, source[0], target[0]) if HAS_FMA else None
+    (curve, split), real = twin or (job.curve, kernels.unsplit), FLOAT32 if twin else FLOAT64
+    call, wanted = call_of(curve), wanted_for(job.measure, job.powers)
+    fit = kernels.Fit._make([Limits, bool, wanted, job.rule, split])
     options = np.array(job.constants, np.float64), records.pack(job.limits)
     if _is_short(layout, operands):
-        return *_plan_short(layout, operands, real, job, call, fit), *options
+        return *_plan_short(layout, operands, real, call, fit), *options
     tiling = tile(layout, operands, Work.FIT_AND_MAP, real=real)
     if tiling.shares > 1 or short_axis(layout, axes, source[1]) is not None:
         return None

@@ -14,9 +14,10 @@ from fastnorm.engines.faults import FaultError
 from fastnorm.engines.groups import WithGroups
 from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
-from fastnorm.formulas.moments import FIELDS, Measure, identity
+from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Measure, Powers, identity
 from .kernels import grouped as kernels
 from .kernels.map import call_of
+from .kernels.moments import Wanted, wanted_for
 from .runtime.compile import compiled
 from .runtime.threads import MOST_TASKS, launcher, task_count
 from .simd.features import fields_type
@@ -24,25 +25,10 @@ from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing, matrix_type
 from .simd.pointers import INTEGERS
 from .summaries import merge_moments, merge_stack
 
+_NARROW = 4  # features
 _SLAB_SAMPLES = 2**23
 _COPIED_VALUES = 2**22  # in a slab, for data that must be copied to be a matrix
 _PARTIAL_CELLS = 2**21  # of all the shares' moments
-
-
-def matrix_of(x: Array | None, axes: Ints) -> Any:
-    """As (samples, features): a view if there is one, and else a copy."""
-    if x is None:
-        return None
-    return x.transpose((*axes, *slabs.kept_items(range(x.ndim), axes))).reshape(
-        slabs.matrix_shape(x.shape, axes)
-    )
-
-
-def write_back(matrix: Array, out: Array, axes: Ints) -> None:
-    """If `matrix_of(out)` was a copy."""
-    if not np.may_share_memory(matrix, out):
-        moved = out.transpose((*axes, *slabs.kept_items(range(out.ndim), axes)))
-        moved[...] = matrix.reshape(moved.shape)
 
 
 def type_of(matrix: Array | None, absent: MatrixType) -> MatrixType:
@@ -74,10 +60,10 @@ class GroupedEngine(WithGroups):
         return slabs.sample_slabs(x, axes, most)
 
     def slab_moments(
-        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure
+        self, x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted
     ) -> Floats:
         codes = self.codes(x, axes)
-        matrices = [matrix_of(each, axes) for each in (x, mask, weights)]
+        matrices = [slabs.matrix_of(each, axes) for each in (x, mask, weights)]
         cells = self._groups * matrices[0].shape[1]
         shares = min(len(codes) // (16 * self._groups), _PARTIAL_CELLS // cells)
         sizes, tasks = _sizes(self._groups, shares, *matrices)
@@ -89,7 +75,8 @@ class GroupedEngine(WithGroups):
             INTEGERS,
             np.dtype(np.int32),
             fields_type(FIELDS),
-            measure,
+            wanted,
+            kernels.sum_singly if sizes.features <= 2 else kernels.sum_in_lanes,
         )
         partials = np.empty((ceil_div(sizes.samples, sizes.share), FIELDS, cells))
         room = np.empty(tasks * kernels.room_for(sizes), np.int32)
@@ -99,29 +86,40 @@ class GroupedEngine(WithGroups):
         return merge_stack(partials)
 
     def moments(
-        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+        self,
+        x: Array,
+        mask: Array,
+        weights: Array,
+        axes: Ints,
+        measure: Measure = identity,
+        powers: Powers = BOTH_POWERS,
     ) -> Floats:
         self._require_memory(x, axes)
+        wanted = wanted_for(measure, BOTH_POWERS)  # sorting the samples takes the time
 
         def of_slab(slab: Slab) -> Floats:
             own_mask, own_weights = (a if a is None else a[slab] for a in (mask, weights))
-            return self.of_slab(slab).slab_moments(x[slab], own_mask, own_weights, axes, measure)
+            return self.of_slab(slab).slab_moments(x[slab], own_mask, own_weights, axes, wanted)
 
         return functools.reduce(merge_moments, map(of_slab, self.slabs(x, axes)))
 
     def write_slab(
         self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints
     ) -> None:
-        matrices = [matrix_of(each, axes) for each in (x, mask, out)]
+        matrices = [slabs.matrix_of(each, axes) for each in (x, mask, out)]
         sizes, tasks = _sizes(self._groups, MOST_TASKS, *matrices)
-        kinds = tuple(type_of(each, NO_MASK) for each in matrices)
-        call = call_of(curve_map.curve)
-        kernel = compiled(kernels.map_task, kernels.Sizes, kinds, INTEGERS, fields_type(0), call)
+        narrow = sizes.features <= _NARROW and mask is None and len(curve_map.parameters) == 2
+        kinds = tuple(type_of(m.T if narrow and m is not None else m, NO_MASK) for m in matrices)
+        task, call = (
+            kernels.narrow_map_task if narrow else kernels.map_task,
+            call_of(curve_map.curve),
+        )
+        kernel = compiled(task, kernels.Sizes, kinds, INTEGERS, fields_type(0), call)
         tables = np.ascontiguousarray(curve_map.parameters), np.array(curve_map.constants, float)
         report = launcher(kernel, tasks, 4 * x.nbytes)(
             (records.pack(sizes), *matrices, self.codes(x, axes), *tables)
         )
-        write_back(matrices[2], out, axes)
+        slabs.write_back(matrices[2], out, axes)
         try:
             faults.check_report(report, matrices[2])
         except FaultError as fault:

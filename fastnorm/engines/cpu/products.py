@@ -4,9 +4,14 @@ Either way the data is centred first, a block at a time, so nothing cancels and 
 as the data.
 """
 
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numba
 import numpy as np
 
+from fastnorm.core import prefetch
 from fastnorm.core.dtypes import FLOAT32, FLOAT64
 from fastnorm.core.layout import ceil_div
 from fastnorm.core.records import pack
@@ -18,14 +23,16 @@ from fastnorm.formulas.moments import Moments, value_near_mean
 from . import strided
 from .kernels import matmul
 from .runtime.compile import WORKER, compiled
-from .runtime.threads import MOST_TASKS, launcher, on_one_thread, workers_for
+from .runtime.threads import MOST_TASKS, launcher, on_one_thread, side_by_side, workers_for
 from .simd.features import aligned, fields_type
 from .simd.memory import NO_MASK, NO_WEIGHTS, MatrixType, Spacing, matrix_type
+from .simd.vector import LANES
 
 _TWO_ROWS = fields_type(2)
 _EXACT_IN_FLOAT32 = 2**24
 _TYPICAL_FLOAT32_ERROR = 8e-7  # the worst of millions of results errs some twelve times as much
 _PROBES = 64
+_SLAB_VALUES, _FEWEST_ROWS, _FEWEST_SLABS = 2**19, 512, 8  # of a product on one thread
 
 
 def _over(matrix: Array, shape: Ints, axes: Ints) -> Array:
@@ -151,7 +158,8 @@ def _fused_product(product: Product, x: Array, out: Array) -> int:
         product.prepared["packed"] = matmul.packed(product.first)
     work = depth * matmul.padded(width)
     tasks, share = _shares(samples, work, max(MOST_TASKS, samples * work >> 30))
-    if _is_in_columns(x) and _is_in_columns(out):
+    narrow = max(depth, width) < 2 * LANES and (depth % LANES or width % LANES)
+    if narrow or (_is_in_columns(x) and _is_in_columns(out)):
         task, operands = matmul.column_product_task, (_type_of(x.T), NO_MASK, _type_of(out.T))
     else:
         task, operands = matmul.product_task, (_type_of(x), NO_MASK, _type_of(out))
@@ -171,16 +179,25 @@ def _float32_will_do(product: Product) -> bool:
     return bool(product.prepared.get("error", np.inf) <= _TYPICAL_FLOAT32_ERROR)
 
 
+def _in_turn(work: Callable[[Slab], Any], slabs: Iterable[Slab]) -> list[Any]:
+    with on_one_thread():
+        return list(map(work, slabs))
+
+
 def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
     dtype = FLOAT32 if out.itemsize <= 4 and _float32_will_do(product) else FLOAT64
     if dtype not in product.prepared:
         product.prepared[dtype] = product.first.astype(dtype, copy=False)
     samples, depth = matrix_shape(x.shape, axes)
-    rows = _block_rows(samples, max(depth, product.width))
-    room = _room(x, axes, (rows, depth), dtype)
-    spare = _room(out, out_axes, (rows, product.width), dtype)
+    widest = max(depth, product.width)
+    rows = min(samples, max(_SLAB_VALUES // widest, _FEWEST_ROWS))
+    # Few slabs cannot keep the threads busy, and BLAS's own can.
+    apart = samples >= max(_FEWEST_SLABS, prefetch.threads()) * rows
+    rows = rows if apart else _block_rows(samples, widest)
 
+    @np.errstate(all="ignore")
     def write(slab: Slab, place: Slab) -> None:
+        room = _room(x, axes, matrix_shape(x[slab].shape, axes), dtype)
         try:
             block = _mapped_matrix(product.before, x[slab], axes, room)
         except FaultError as fault:
@@ -189,7 +206,9 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
         as_they_are = out.dtype == dtype and not product.after
         direct = flattened(out[place], out_axes) if as_they_are else None
         fits = direct is not None and (direct.flags.c_contiguous or _is_in_columns(direct))
-        results: Array = direct if fits else spare[: len(block)]
+        results: Array = (
+            direct if fits else _room(out, out_axes, (len(block), product.width), dtype)
+        )
         if product.second is None:
             np.matmul(block, product.prepared[dtype], out=results)
         else:
@@ -199,7 +218,8 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
             target = out[place]
             _map(product.finish, _over(results, target.shape, out_axes), target, out_axes)
 
-    write_by_slabs(write, sample_slabs(x, axes, rows), same_samples(axes, out_axes, out))
+    run = functools.partial(side_by_side, size=x.nbytes, blas=True) if apart else _in_turn
+    write_by_slabs(write, sample_slabs(x, axes, rows), same_samples(axes, out_axes, out), run)
 
 
 def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints) -> None:
@@ -208,5 +228,4 @@ def multiply(product: Product, x: Array, out: Array, axes: Ints, out_axes: Ints)
     if few and flat is not None and target is not None:
         check_report(_fused_product(product, flat, target), out)
     else:
-        with on_one_thread(), np.errstate(all="ignore"):
-            _blas_product(product, x, out, axes, out_axes)
+        _blas_product(product, x, out, axes, out_axes)

@@ -13,17 +13,28 @@ from fastnorm.core.records import pack
 from fastnorm.core.slabs import cut_samples
 from fastnorm.core.types import Array, Floats, Ints
 from fastnorm.formulas.radix import Buckets, Tree, TreeSize
-from .kernels.select import SELECT_BATCH, SelectSizes, collect_task, histogram_task, select_task
+from .kernels.select import (
+    MERGED_SLOTS,
+    SELECT_BATCH,
+    Copies,
+    SelectSizes,
+    collect_task,
+    histogram_task,
+    merge_copies_task,
+    select_task,
+)
 from .runtime.compile import compiled
-from .runtime.threads import Launch, launcher
+from .runtime.threads import Launch, launcher, side_by_side
 from .simd.pointers import INTEGERS, REALS
 from .tiling import Tiling, Work, tile
 
 FEW_CANDIDATES = 2**14
 _SLAB_ELEMENTS = 2**26  # in a launch, whose few tasks cannot be interrupted
 _SORTED_BYTES = 2**26  # of one task's copy
+_FEWEST_SORTED = 2**16  # values, for which a thread is worth starting
 _TREE = Tree._make([INTEGERS, np.dtype(np.int32), INTEGERS, TreeSize])
-_BUCKETS = Buckets(INTEGERS, INTEGERS, REALS)
+_BUCKETS = Buckets(INTEGERS, INTEGERS, REALS), int
+_FEW_LEAVES = 2**12
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,13 +63,21 @@ def histogram(x: Array, mask: Array | None, axes: Ints, tree: Tree) -> Array:
         if len(copies) < tiling.shares:
             copies = np.concatenate([copies, tree.empty_histograms(tiling.shares - len(copies))])
         launch((*arguments, copies))
-    return copies
+    if len(copies) > 1:
+        kernel, (total, length) = compiled(merge_copies_task, Copies, INTEGERS), copies.shape
+        sizes = pack(Copies(total, length, length - 2 * tree.size.leaves))
+        launcher(kernel, ceil_div(length, MERGED_SLOTS), copies.nbytes)((sizes, copies))
+    return copies[:1]
 
 
 def collect(x: Array, mask: Array | None, axes: Ints, tree: Tree, buckets: Buckets) -> None:
     job = collect_task, Work.COUNT if tree.size.depth else Work.COPY, _BUCKETS
+    # Each of a few cursors gets a cache line of its own. Among many, tasks seldom meet.
+    spacing = 16 if len(buckets.cursors) <= _FEW_LEAVES else 1
+    cursors = buckets.cursors.repeat(spacing)
     for launch, _, arguments in _launches(x, mask, axes, tree, *job):
-        launch((*arguments, *buckets))
+        launch((*arguments, cursors, buckets.ends, buckets.values, pack(spacing)))
+    buckets.cursors[:] = cursors[::spacing]
 
 
 def select(candidates: Floats, wanted: Array) -> Floats:
@@ -80,10 +99,11 @@ def sorted_ranks(columns: Array, mask: Array | None, rank: Array) -> Floats:
     """
     samples, features = columns.shape
     dtype = np.promote_types(result_dtype(columns.dtype), np.float32)
-    width = max(min(_SORTED_BYTES // (samples * dtype.itemsize), -(-features // 2)), 1)
-    found = np.empty(rank.shape)
-    is_small = columns.size < 2**16
-    width = features if is_small else min(width, max(16, 2**18 // samples))
+    found, each = np.empty(rank.shape), samples * dtype.itemsize
+    # A task takes whole cache lines of the rows, unless that would leave threads idle.
+    width = min(max(16, 2**18 // samples), ceil_div(features, prefetch.threads()))
+    width = max(min(width, _SORTED_BYTES // each), _FEWEST_SORTED // samples, 1)
+    width = min(width, features)
 
     def sort(first: int) -> None:
         own = slice(first, first + width)
@@ -95,7 +115,6 @@ def sorted_ranks(columns: Array, mask: Array | None, rank: Array) -> Floats:
         rows.sort()
         found[own] = rows[np.arange(len(rows))[:, None], rank[own]] + 0.0
 
-    firsts = range(0, features, width)
-    ahead = max(_SORTED_BYTES * 2 // (width * samples * dtype.itemsize), 2)
-    list(map(sort, firsts) if is_small else prefetch.on_all_threads(sort, firsts, ahead))
+    most = max(2 * _SORTED_BYTES // (width * each), 2)
+    side_by_side(sort, range(0, features, width), columns.size * dtype.itemsize, most)
     return found

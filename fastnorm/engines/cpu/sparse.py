@@ -15,10 +15,12 @@ from fastnorm.engines.faults import NO_FAULT, FaultError
 from fastnorm.engines.jobs import CurveMap, FitAndMap
 from fastnorm.engines.protocol import Engine, Mapper
 from fastnorm.formulas.moments import (
+    BOTH_POWERS,
     FIELDS,
     MAX_CANCELLATION,
     Measure,
     Moments,
+    Powers,
     identity,
     magnitude,
     presence,
@@ -86,7 +88,7 @@ def _of_stored(
         return moments, report == kernels.HAS_NAN
     # Each task has sums of its own for every feature, which must stay small beside the data.
     values_each = len(x.values) // features
-    cuts = _cuts(x, min(max(values_each // 64, 1 + (values_each >= 4)), MOST_TASKS))
+    cuts = _cuts(x, max(values_each // 64, 1 + (values_each >= 4)))
     partials, room = (np.empty((len(cuts) - 1, rows, features)) for rows in (FIELDS, kernels.SUMS))
     report = _run(kernels.across_task, x, cuts, (stored, FLOAT64, FLOAT64), *inputs, partials, room)
     return summaries.merge_stack(partials), report == kernels.HAS_NAN
@@ -190,7 +192,13 @@ def _map(curve_map: CurveMap, axes: Ints, x: SparseMatrix, mask: None, out: Spar
 
 class SparseEngine(Engine):
     def moments(
-        self, x: Array, mask: None, weights: Array, axes: Ints, measure: Measure = identity
+        self,
+        x: Array,
+        mask: None,
+        weights: Array,
+        axes: Ints,
+        measure: Measure = identity,
+        powers: Powers = BOTH_POWERS,
     ) -> Floats:
         moments = _per_feature(x, *_axis_and_weights(x, weights, axes), measure)
         return summaries.merge_features(moments) if len(axes) == 2 else moments

@@ -10,7 +10,7 @@ from fastnorm.core.dtypes import FLOAT32
 from fastnorm.core.types import Array, DType, Floats
 from fastnorm.engines.faults import NO_FAULT
 from fastnorm.engines.jobs import CurveMap
-from fastnorm.formulas import single
+from fastnorm.formulas import curves, single
 from fastnorm.formulas.moments import FIELDS
 from fastnorm.formulas.rules import Rule
 from .kernels.map import rule_task, split_task
@@ -34,17 +34,22 @@ def _plan_merge(features: int, parts: int) -> tuple[Launch, Array]:
     return _launcher(kernel, features, parts), records.pack(MergeSizes(features, parts))
 
 
-def merge_moments(first: Floats, others: Floats) -> Floats:
-    """`first`, of shape (FIELDS, features), merged with another such or with a stack of them."""
-    total = first.copy()
+def _merge_into(total: Floats, others: Floats) -> Floats:
     if others.size:
         launch, sizes = _plan_merge(total.shape[1], others.size // total.size)
         launch((sizes, total, np.ascontiguousarray(others)))
     return total
 
 
+def merge_moments(first: Floats, others: Floats) -> Floats:
+    """`first`, of shape (FIELDS, features), merged with another such or with a stack of them."""
+    return _merge_into(first.copy(), others)
+
+
 def merge_stack(stack: Floats) -> Floats:
-    return stack[0] if len(stack) == 1 else merge_moments(stack[0], stack[1:])
+    """It may overwrite the stack. A tall one is not kept alive by the result."""
+    total = stack[0] if len(stack) <= 2 and stack.flags.c_contiguous else stack[0].copy()
+    return _merge_into(total, stack[1:])
 
 
 def merge_features(moments: Floats) -> Floats:
@@ -79,13 +84,14 @@ def _plan_split(split: single.Split, features: int) -> tuple[Launch, Array]:
 
 def in_float32(curve_map: CurveMap, source: DType, target: DType) -> CurveMap:
     """The same map with float32 parameters, if that keeps its precision between these types."""
-    if not (split := single.split_for(curve_map.curve, source, target)):
+    curve = curves.simplest(curve_map.curve, curve_map.constants)
+    if not (twin := single.twin_of(curve, source, target)):
         return curve_map
     if "float32" not in curve_map.prepared:
         rows = np.ascontiguousarray(curve_map.parameters)
-        launch, width = _plan_split(split, rows.shape[1])
+        launch, width = _plan_split(twin.split, rows.shape[1])
         parts = np.empty((single.ROWS, rows.shape[1]), FLOAT32)
         fits = launch((width, rows, parts)) == NO_FAULT
-        twin = CurveMap(single.linear, parts, (), None, curve_map.checked, curve_map.refused)
-        curve_map.prepared["float32"] = twin if fits else None
+        narrow = CurveMap(twin.curve, parts, (), None, curve_map.checked, curve_map.refused)
+        curve_map.prepared["float32"] = narrow if fits else None
     return curve_map.prepared["float32"] or curve_map

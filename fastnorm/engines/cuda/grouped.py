@@ -15,7 +15,7 @@ from fastnorm.engines import scratch
 from fastnorm.engines.groups import CountsInGroups
 from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
-from fastnorm.formulas.moments import FIELDS, Measure, identity
+from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Measure, Powers, identity
 from fastnorm.formulas.radix import Buckets, Tree
 from . import selection, strided
 from .kernels import grouped as kernels
@@ -47,7 +47,13 @@ class GroupedEngine(CountsInGroups):
         return scratch.sample_slabs(x, axes)
 
     def moments(
-        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+        self,
+        x: Array,
+        mask: Array,
+        weights: Array,
+        axes: Ints,
+        measure: Measure = identity,
+        powers: Powers = BOTH_POWERS,
     ) -> Floats:
         self._require_memory(x, axes)
         order, starts = in_order(self.codes(x, axes), self._groups)

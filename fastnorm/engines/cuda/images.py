@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from fastnorm.arrays.device import DeviceArray
-from fastnorm.core import layout, records
-from fastnorm.formulas.pixels import ColorPlan, ImagePlan, reach, working_type
+from fastnorm.core import layout
+from fastnorm.engines.jobs import Alike, packed_plans
+from fastnorm.formulas.pixels import ColorPlan, reach, working_type
 from .kernels.resample import HEADER, Output, TapTable, resample_kernel, taps_kernel
 from .runtime import gpu, memory
 from .strided import launch_threads, working_on
@@ -16,12 +17,10 @@ def readable_images(batch: DeviceArray) -> DeviceArray:
         return batch._replace(device=device)
 
 
-def resample(
-    images: Sequence[ImagePlan], color: ColorPlan, x: DeviceArray, out: DeviceArray
-) -> None:
-    plans, output = records.pack(*images), Output(out.address, *out.shape[:3], *out.strides)
+def resample(runs: Sequence[Alike], color: ColorPlan, x: DeviceArray, out: DeviceArray) -> None:
+    plans, output = packed_plans(runs), Output(out.address, *out.shape[:3], *out.strides)
     real, lines = working_type(x.dtype, out.dtype, color), output.height + output.width
-    taps = max(reach(span, image.filter) for image in images for span in (image.down, image.across))
+    taps = max(reach(span, own.filter) for own, _, _ in runs for span in (own.down, own.across))
     entry_size = HEADER + layout.ceil_div((taps + 1) * real.itemsize, 8) * 8
     size = plans.nbytes + output.images * lines * entry_size
     with working_on(x, out) as device, memory.queued_workspace(x, device, size) as address:

@@ -27,7 +27,15 @@ from fastnorm.engines.faults import FaultError, write_by_slabs
 from fastnorm.engines.groups import WithGroups
 from fastnorm.engines.jobs import CurveMap, Product
 from fastnorm.engines.protocol import DenseEngine, Mapper
-from fastnorm.formulas.moments import Measure, Moments, identity, merge, no_moments
+from fastnorm.formulas.moments import (
+    BOTH_POWERS,
+    Measure,
+    Moments,
+    Powers,
+    identity,
+    merge,
+    no_moments,
+)
 from . import products, strided
 from .grouped import GroupedEngine
 from .runtime import gpu, memory
@@ -141,11 +149,17 @@ def _map_slabs(
 
 class StreamedEngine(DenseEngine):
     def moments(
-        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+        self,
+        x: Array,
+        mask: Array,
+        weights: Array,
+        axes: Ints,
+        measure: Measure = identity,
+        powers: Powers = BOTH_POWERS,
     ) -> Floats:
         def summarize(slab: Slab) -> tuple[Slab, Floats]:
             values, sent = _send(x, mask, slab), _send_weights(weights, slab)
-            return slab, strided.moments(values, None, sent, axes, measure)
+            return slab, strided.moments(values, None, sent, axes, measure, powers)
 
         total = np.array(no_moments(np.zeros(kept_items(x.shape, axes))))
         for slab, found in _in_stages(summarize, _slabs(x, mask, weights)):
@@ -187,7 +201,13 @@ class StreamedGroups(WithGroups):
         return GroupedEngine(self._codes, self._groups).of_slab(slab)
 
     def moments(
-        self, x: Array, mask: Array, weights: Array, axes: Ints, measure: Measure = identity
+        self,
+        x: Array,
+        mask: Array,
+        weights: Array,
+        axes: Ints,
+        measure: Measure = identity,
+        powers: Powers = BOTH_POWERS,
     ) -> Floats:
         def summarize(slab: Slab) -> Floats:
             values, sent = _send(x, mask, slab), _send_weights(weights, slab)

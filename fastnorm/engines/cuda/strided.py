@@ -143,7 +143,7 @@ class _Reduction:
         self._parts = sum(launch.parts for launch in self._launches)
         self.size = 8 * FIELDS * self.layout.features * self._parts
 
-    def enqueue(self, partials: int, measure: Measure, powers: Powers = BOTH_POWERS) -> None:
+    def enqueue(self, partials: int, measure: Measure, powers: Powers) -> None:
         x, w, features, address = self._x, self._w, self.layout.features, partials
         for launch in self._launches:
             weights = (w.dtype, 1 if launch.one_weight else launch.vector) if w else (None, 1)
@@ -159,14 +159,19 @@ class _Reduction:
 
 
 def moments(
-    x: DeviceArray, mask: None, weights: Any, axes: Ints, measure: Measure = identity
+    x: DeviceArray,
+    mask: None,
+    weights: Any,
+    axes: Ints,
+    measure: Measure = identity,
+    powers: Powers = BOTH_POWERS,
 ) -> Floats:
     with working_on(x) as device:
         memory.refuse_capture(x.stream)
         w = None if weights is None else weights_on_device(weights, x, device)
         reduction = _Reduction(x, w, axes, device)
         partials = memory.workspace(x, device, reduction.size)
-        reduction.enqueue(partials.address, measure)
+        reduction.enqueue(partials.address, measure, powers)
         total = np.empty((FIELDS, reduction.layout.features))
         gpu.copy_to_host(total, partials.address, x.stream)
     return reduction.layout.to_c_order(total)
@@ -199,7 +204,7 @@ def _parameters(curve_map: CurveMap, layout: Layout, device: int, stream: int) -
 def _map_launches(
     curve: Any, rows: int, x: DeviceArray, out: DeviceArray, axes: Ints, device: int, checked: bool
 ) -> tuple[Layout, list[tuple[Any, Launch]]]:
-    widest = 4 if rows == 2 or curve is single.linear else 1
+    widest = 4 if rows == 2 or curve in single.CURVES else 1
     layout, launches = plan(x, out, axes, _MAP_BLOCKS * gpu.multiprocessors(device), widest)
     mappings = (Mapping(x.dtype, out.dtype, a.vector, a.owned, curve, checked) for a in launches)
     kernels = (map_kernel(each, min(rows, MAX_IN_REGISTERS + 1)) for each in mappings)
@@ -251,7 +256,7 @@ def _in_three_steps(
 ) -> bool:
     """Reduce, fit and map, for features that are too long for one block."""
     reduction = _Reduction(x, None, axes, device)
-    features, rows = reduction.layout.features, single.ROWS if mapping.curve is single.linear else 2
+    features, rows = reduction.layout.features, single.ROWS if mapping.curve in single.CURVES else 2
     fit = fit_kernel(_bare(job), mapping._replace(vector=1, owned=1))
 
     def run(room: int, faults: int) -> None:
@@ -274,7 +279,7 @@ def _bare(job: FitAndMap) -> FitAndMap:
 def fit_and_map(job: FitAndMap, x: DeviceArray, mask: None, out: DeviceArray, axes: Ints) -> bool:
     with working_on(x, out) as device:
         layout, (launch,) = plan(x, out, axes, blocks=1, widest=4, whole=True)
-        curve = single.linear if single.split_for(job.curve, x.dtype, out.dtype) else job.curve
+        curve = (single.twin_of(job.curve, x.dtype, out.dtype) or job).curve
         mapping = Mapping(x.dtype, out.dtype, launch.vector, launch.owned, curve, True)
         rows_each = launch.grid.rows // launch.grid.row_threads
         busy = launch.grid.tasks >= 2 * gpu.multiprocessors(device) or rows_each <= 64

@@ -1,4 +1,4 @@
-"""Features of few samples, which have a kernel of their own."""
+"""Fits that take only the sums they need, and the kernel for features of few samples."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ CASES = [
     awkward.Case((1001, 3), 1, missing=0.2),
     awkward.Case((30_001, 3), 1),
     awkward.Case((300, 17), 1, missing=0.01),
-    awkward.Case((300, 64), 1),
+    awkward.Case((300, 48), 1),
     awkward.Case((300, 5), 1, "f8", "sliced", 0.1),
     awkward.Case((5, 3001), 0, "u1"),
 ]
@@ -58,3 +58,21 @@ def test_overflow_names_the_entry():
     x[998] = 3e38, -3e38, -3e38
     with pytest.raises(ValueError, match=r"index \(998, 0\)"):
         fn.center(x, 1)
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+@pytest.mark.parametrize(("shape", "axis"), [((3000, 5), 0), ((3, 9001), 1), ((600, 515), 0)])
+def test_long_features_with_only_some_sums(shape, axis, missing):
+    x = awkward.values(shape, missing=missing)
+    assert_transformed(fn.center(x, axis), reference.center(x, axis))
+    assert_transformed(fn.fit.minmax(x, axis)(x), reference.rescale(x, axis))
+    assert_transformed(fn.unit_norm(x, axis), reference.unit_norm(x, axis, 2))
+
+
+def test_a_masked_value_is_no_shift_for_a_mean():
+    x = np.ma.masked_greater(np.append(1e20, awkward.values(999, "f8")), 100)
+    assert_transformed(fn.center(x), reference.center(x))
+
+
+def test_a_mean_whose_sum_overflows():
+    assert_transformed(fn.center(np.array([0, *[2.0**1023] * 31]))[:1], np.array([-31 * 2.0**1018]))

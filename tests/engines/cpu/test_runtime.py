@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import fastnorm
 from fastnorm.engines.cpu import selection, strided, tiling
@@ -79,6 +80,39 @@ def test_same_bits_on_any_number_of_threads(python):
     words = python(PRELUDE + script, NUMBA_NUM_THREADS=5).split()
     assert len(set(words[::2])) == 1
     assert words[1::2] == ["1", "2", "5"]
+
+
+def test_quantiles_of_chunks_are_exact_on_many_threads(python):
+    script = """
+long = np.random.default_rng(0).normal(size=(2**21, 1)).round(4)
+print(np.array_equal(fn.quantiles(np.split(long, 2), [0.1, 0.5]), np.quantile(long, [0.1, 0.5], 0)))
+"""
+    assert python(PRELUDE + script, NUMBA_NUM_THREADS=5) == "True"
+
+
+def test_wide_products_on_threads_leave_blas_as_it_was(monkeypatch):
+    monkeypatch.setattr("fastnorm.core.prefetch.threads", lambda: 3)
+    x = awkward.values((33_000, 130), "f8")
+    t = fastnorm.fit.whiten(x[:2000])
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before, z = threadpoolctl.threadpool_info(), t(x)
+        assert threadpoolctl.threadpool_info() == before
+    reference.assert_transformed(z[::99], t(x[::99]))
+
+
+@needs_fork
+def test_a_polars_frame_in_a_forked_worker(python):
+    pytest.importorskip("polars")
+    script = """
+import polars
+frame = polars.DataFrame(x[:50].astype(float))
+def mean(_=None):
+    return fn.stats(frame).mean().tolist()
+expected = mean()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(mean).get(60) == expected)
+"""
+    assert python(PRELUDE + script) == "True"
 
 
 def test_a_covariance_has_the_same_bits_however_many_threads_there_are(python):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fastnorm.engines.faults import NO_FAULT, UNUSABLE
 from fastnorm.formulas import single
 from fastnorm.formulas.curves import never
-from fastnorm.formulas.moments import FIELDS, Measure, Moments, Sums, add_where, from_sums, no_sums
+from fastnorm.formulas.moments import FIELDS, Moments, about_zero, from_sums, without_squares
 from fastnorm.formulas.ops import INF, Flag, Real, formula, greater, lesser, where
 from fastnorm.formulas.rules import Limits, Rule, is_usable, is_within
 from ..simd.features import (
@@ -31,7 +31,7 @@ from ..simd.transpose import load_columns, packed_length, store_columns
 from ..simd.vector import LANES, all_of_first, all_true, every_lane, first_true, widened
 from ..tiling import MAX_STRIP, Geometry, Operands, region_of
 from .map import CurveCall, MapLoop, map_region
-from .moments import AHEAD, Inputs, SumLoop, summarize
+from .moments import AHEAD, Inputs, Run, SumLoop, Wanted, sum_plain, summarize
 
 MAX_SHORT = 64  # samples in a feature that `short_task` takes
 _PARAMETERS = single.ROWS
@@ -41,7 +41,7 @@ _BATCH, _HELD = 16 * LANES, 256  # features at a time, and vectors of their samp
 class Fit(NamedTuple):
     limits: Limits
     dry_run: bool  # whether to stop after checking that each feature can be fitted
-    measure: Measure
+    wanted: Wanted
     rule: Rule
     split: Callable[..., Any]  # a `single.Split`, or `unsplit`
 
@@ -76,7 +76,7 @@ def fit_and_map_task(
     """Fit a strip of whole features, and then map it."""
     region, (x, mask, _) = region_of(task, g), operands
     moments, parameters = stack_matrix(FIELDS, MAX_STRIP), stack_like(x, _PARAMETERS, MAX_STRIP)
-    inputs = Inputs(in_float64(x), in_float64(mask), no_weights, fit.measure)
+    inputs = Inputs(in_float64(x), in_float64(mask), no_weights, fit.wanted)
     summarize(moments, inputs, g, region, loops[0])
     if not _fit_features(moments, region.width, call, fit):
         return UNUSABLE
@@ -146,25 +146,18 @@ def put_columns(
 
 
 @formula
-def _moments_of(held: Matrix, samples: int, measure: Measure, needs_mean: bool) -> Moments:
-    """With so few samples, any one of them is a good shift. What no rule reads is compiled out."""
-    zero = every_lane(0.0)
-    sums, shift = no_sums(zero), measure(widened(load(held, 0, 0, LANES))) if needs_mean else zero
-    for sample in range(samples):
-        x = measure(widened(load(held, sample, 0, LANES)))
-        sums = add_where(zero == 0.0, sums, x, zero + 1.0, shift)
-    sums, total = Sums(every_lane(samples), *sums[1:]), sums.linear if needs_mean else sums.square
-    if not all_true(total == total):
-        sums, shift = (
-            no_sums(zero),
-            where(abs(sums.low) < INF, sums.low, 0.0) if needs_mean else zero,
-        )
-        for sample in range(samples):
-            x = measure(widened(load(held, sample, 0, LANES)))
-            sums = add_where(x == x, sums, x, zero + 1.0, shift)
-    if needs_mean:
-        return from_sums(sums, shift)
-    return Moments(sums.weight, zero, zero, sums.square, sums.low, sums.high)
+def _moments_of(held: Matrix, samples: int, wanted: Wanted) -> Moments:
+    """With so few samples, any one of them is a good shift."""
+    (measure, linear, square), zero = wanted, every_lane(0.0)
+    run, is_range = Run(0, 0, samples, 1, 0, 0, 0), not (linear() or square())
+    shift = measure(widened(load(held, 0, 0, LANES))) if linear() else zero
+    sums = sum_plain(held, measure, shift, run, is_range)
+    total = sums.linear if linear() else sums.square
+    if not (is_range or all_true(total == total)):
+        shift = where(abs(sums.low) < INF, sums.low, 0.0) if linear() else zero
+        sums = sum_plain(held, measure, shift, run, True)
+    sums = sums if square() else without_squares(sums, zero)
+    return from_sums(sums, shift) if linear() else about_zero(sums, zero)
 
 
 @formula
@@ -174,7 +167,6 @@ def short_task(
     operands: Operands,
     call: CurveCall,
     fit: Fit,
-    needs_mean: Callable[[], bool],
     moves: tuple[Any, Any],
 ) -> int:
     """For features of few samples. Each has a lane, so that they share divisions and checks.
@@ -192,9 +184,7 @@ def short_task(
         for at in range(0, width, LANES):
             held = view_at(room, size * samples * at, size * LANES, size)
             hold(held, x, (first + at) * sizes.x.feature, sizes.x, min(width - at, LANES), samples)
-            store_features(
-                moments, at, LANES, _moments_of(held, samples, fit.measure, needs_mean())
-            )
+            store_features(moments, at, LANES, _moments_of(held, samples, fit.wanted))
         if not _fit_features(moments, width, call, fit):
             return UNUSABLE
         for at in range(0, width, LANES):

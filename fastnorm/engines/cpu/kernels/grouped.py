@@ -3,19 +3,21 @@
 from typing import Any, NamedTuple
 
 from fastnorm.engines.faults import NO_FAULT
-from fastnorm.formulas.moments import FIELDS, Measure, Sums, no_moments, no_sums
-from fastnorm.formulas.ops import NAN, Real, formula
+from fastnorm.formulas.moments import FIELDS, Sums, add, no_moments, no_sums
+from fastnorm.formulas.ops import NAN, Real, formula, where
 from ..simd.features import features_at, load_features, stack_matrix, store_features
 from ..simd.memory import Matrix, load, prefetch, store, view_at
-from ..simd.vector import LANES, every_lane
+from ..simd.pointers import as_reals, look_up
+from ..simd.vector import LANES, every_lane, lane
 from ..tiling import Operands
-from .map import CurveCall, map_vector
-from .moments import AHEAD, Inputs, merge_tile, take
+from .map import CurveCall, map_across, map_vector
+from .moments import AHEAD, Inputs, Wanted, merge_tile, put_in_lane, take, value_at
 
 STRIP = 256  # features in a task
 _TILE = 256  # samples that are summed between merges
 _AHEAD = 12  # samples between a prefetch and its load
 _BAND = 64  # samples that are mapped a vector of features at a time
+_BATCH = 256  # or one feature at a time
 
 
 class Steps(NamedTuple):
@@ -40,6 +42,12 @@ class Sizes(NamedTuple):
 def stepped(matrix: Matrix, column: int, steps: Steps) -> Matrix:
     """From that column on."""
     return view_at(matrix, column * steps.column, steps.row, steps.column)
+
+
+@formula
+def _down(matrix: Matrix, row: int, column: int, steps: Steps) -> Matrix:
+    """A column from that row on, as a row."""
+    return view_at(matrix, row * steps.row + column * steps.column, 0, steps.row)
 
 
 @formula
@@ -80,7 +88,7 @@ def _sort(codes: Any, start: int, stop: int, groups: int, room: Any, ends: int, 
 
 
 @formula
-def _sum_rows(
+def sum_in_lanes(
     inputs: Inputs,
     shift: Real,
     no_nan: bool,
@@ -98,6 +106,30 @@ def _sum_rows(
 
 
 @formula
+def sum_singly(
+    inputs: Inputs,
+    shift: Real,
+    no_nan: bool,
+    rows: Any,
+    start: int,
+    stop: int,
+    column: int,
+    count: int,
+) -> tuple[Sums, bool]:
+    """The same for one or two features, which would leave most of a vector's work wasted."""
+    totals = no_sums(every_lane(0.0))
+    for feature in range(count):
+        sums, own_shift = no_sums(0.0), lane(shift, feature)
+        for i in range(start, stop):
+            prefetch(inputs.x, rows[i + _AHEAD], column)
+            value = lane(value_at(inputs, rows[i], column + feature, 1), 0)
+            weight = lane(load(inputs.weights, rows[i], column + feature, 1), 0)
+            sums = add(sums, value, weight, own_shift)
+        totals = put_in_lane(totals, feature, sums)
+    return totals, no_nan
+
+
+@formula
 def moments_task(
     task: int,
     sizes: Sizes,
@@ -105,14 +137,15 @@ def moments_task(
     codes: Any,
     room: Any,
     partials: Matrix,
-    measure: Measure,
+    wanted: Wanted,
+    sum_tile: Any,
 ) -> int:
     """Write a region's moments to `partials`, of shape (shares, FIELDS, groups, features).
 
     Each block of samples is put in order by group, so that a group's are summed in registers.
     """
     share, start, stop, first, last = _region(task, sizes)
-    inputs = Inputs(*_placed(operands, sizes), measure)
+    inputs = Inputs(*_placed(operands, sizes), wanted)
     groups = sizes.groups
     cells = sizes.groups * sizes.features
     total = view_at(partials, 8 * share * FIELDS * cells, 8 * cells, 8)
@@ -130,15 +163,8 @@ def moments_task(
                     store_features(staged, 0, count, load_features(total, cell, count))
                 for i in range(begin, end, _TILE):
                     tile = room, i, min(i + _TILE, end), column, count
-                    merge_tile(
-                        staged,
-                        0,
-                        load(inputs.x, room[i], column, count),
-                        end < 0,
-                        _sum_rows,
-                        inputs,
-                        tile,
-                    )
+                    leading = load(inputs.x, room[i], column, count)
+                    merge_tile(staged, 0, leading, end < 0, sum_tile, inputs, tile)
                 store_features(total, cell, count, load_features(staged, 0, LANES))
     return NO_FAULT
 
@@ -163,6 +189,27 @@ def map_task(
                 prefetch(placed[0], row, column + AHEAD)
                 feature = features_at(table, codes[row] * sizes.features + column, last - column)
                 fault = min(fault, map_vector(placed, row, column, last - column, feature, call))
+    return fault
+
+
+@formula
+def narrow_map_task(
+    task: int, sizes: Sizes, operands: Operands, codes: Any, parameters: Matrix, call: CurveCall
+) -> int:
+    """The same for a few features, with two parameters and no mask. Lanes run along the samples."""
+    _, start, stop, _, features = _region(task, sizes)
+    (x, no_mask, out), staged, fault = operands, stack_matrix(2, _BATCH), NO_FAULT
+    table, cells = as_reals(parameters), sizes.groups * features
+    slots, lined_up = as_reals(staged), view_at(staged, 0, 8 * _BATCH, 8)
+    for top in range(start, stop, _BATCH):
+        count = min(_BATCH, stop - top)
+        for feature in range(features):
+            for i in range(count):
+                cell, known = max(codes[top + i], 0) * features + feature, codes[top + i] >= 0
+                slots[i] = where(known, look_up(table, cell), NAN)
+                slots[_BATCH + i] = where(known, look_up(table, cells + cell), NAN)
+            views = _down(x, top, feature, sizes.x), no_mask, _down(out, top, feature, sizes.other)
+            fault = min(fault, map_across(views, lined_up, call, count, 1, 1))
     return fault
 
 

@@ -95,19 +95,18 @@ def one_by_one(operands: Operands, run: Run, feature: Values, call: CurveCall) -
     return False
 
 
-_SHORT_CURVES: set[Curve] = {
-    single.linear,
-    curves.linear,
-    curves.linear_inverse,
-    curves.ratio,
-    curves.normed,
-}
-_SHORT_CURVES |= {curves.interval, curves.interval_inverse}
+_SHORT_CURVES: set[Curve] = {*single.CURVES, curves.linear, curves.linear_inverse, curves.ratio}
+_SHORT_CURVES |= {curves.normed, curves.unit_interval, curves.interval, curves.interval_inverse}
+
+
+def _is_short(curve: Curve) -> bool:
+    made_of = getattr(curve, "made_of", ())
+    return all(map(_is_short, made_of[1:3])) if made_of else curve in _SHORT_CURVES
 
 
 def call_of(curve: Curve, refused: Predicate = never) -> CurveCall:
     """The parameter for a task's `CurveCall`."""
-    map_group = in_groups if curve in _SHORT_CURVES else one_by_one
+    map_group = in_groups if _is_short(curve) else one_by_one
     return CurveCall(curve, fields_type(0), refused, map_group)
 
 
@@ -199,7 +198,7 @@ def rule_task(
 
 @formula
 def split_task(task: int, width: int, parameters: Matrix, out: Matrix, split: single.Split) -> int:
-    """Write a strip of features' parameters for `single.linear`."""
+    """Write a strip of features' parameters for a curve in `single`."""
     source, target = view_at(parameters, 0, 8 * width, 8), view_at(out, 0, 4 * width, 4)
     for column in range(task * MAX_STRIP, min((task + 1) * MAX_STRIP, width), LANES):
         parts, extreme = split(load_features(source, column, width - column))

@@ -109,7 +109,7 @@ def _stage(x: Matrix, staged: Matrix, before: Matrix, width: int, rows: int) -> 
             prefetch(x, row, column + AHEAD)
             count = width - column
             centred = linear(load(x, row, column, count), features_at(before, column, count), ())
-            store(staged, row, column, count, centred)
+            store(staged, row, column, LANES, centred)
 
 
 @formula
@@ -201,7 +201,7 @@ def product_task(
 def column_product_task(
     task: int, sizes: ProductSizes, data: Operands, before: Matrix, matrix: Matrix, after: Matrix
 ) -> int:
-    """The same for Fortran order: the lanes run along the samples, as the operands' rows do."""
+    """The same for Fortran order or few features: the lanes run along the samples."""
     (depth, row_step, column_step), (width, out_row_step, out_column_step) = sizes.x, sizes.out
     staged = view_at(stack_matrix(1, _COLUMNS_ROOM), 0, 8 * (_BLOCK + _SKEW), 8)
     results = view_at(stack_matrix(1, _COLUMNS_ROOM), 0, 8 * (_BLOCK + _SKEW), 8)

@@ -13,39 +13,70 @@ from fastnorm.formulas.moments import (
     FIELDS,
     Measure,
     Moments,
+    Powers,
     Sums,
+    about_zero,
     add,
     add_where,
     from_sums,
     is_precise,
+    is_well_shifted,
     merge,
+    merge_about_zero,
     moved,
     no_moments,
     no_sums,
     value_near_mean,
+    without_squares,
 )
 from fastnorm.formulas.ops import INF, NAN, Real, formula, where
+from ..runtime.compile import constant
 from ..simd.features import features_at, load_features, stack_matrix, store_features
-from ..simd.memory import Matrix, is_absent, load, may_have_nan, prefetch, transposed, view_at
+from ..simd.memory import (
+    Matrix,
+    in_exact_float,
+    is_absent,
+    load,
+    may_have_nan,
+    prefetch,
+    transposed,
+    view_at,
+    zero_of,
+)
 from ..simd.uint8 import is_dense_uint8, sum_uint8
 from ..simd.vector import (
     LANES,
     all_true,
+    count_in,
     every_lane,
     lane,
     lane_max,
     lane_min,
     lane_numbers,
     lane_sum,
+    tallied,
+    widened,
 )
 from ..tiling import MAX_STRIP, RUN, Geometry, Operands, Region, operands_at, region_of, run_length
+
+
+class Wanted(NamedTuple):
+    """What to take the moments of, and which sums. The others are compiled out."""
+
+    measure: Measure
+    linear: Callable[[], bool]
+    square: Callable[[], bool]
+
+
+def wanted_for(measure: Measure, powers: Powers) -> Wanted:
+    return Wanted(measure, constant(1 in powers), constant(2 in powers))
 
 
 class Inputs(NamedTuple):
     x: Matrix
     mask: Matrix
     weights: Matrix
-    measure: Measure
+    wanted: Wanted
 
 
 type SumLoop = Callable[[Matrix, Inputs, Geometry, int, int], None]
@@ -82,30 +113,62 @@ def _is_plain(inputs: Inputs) -> bool:
 
 
 @formula
+def value_at(inputs: Inputs, row: int, column: int, count: int) -> Real:
+    visible = load(inputs.mask, row, column, count) == 0.0
+    return inputs.wanted.measure(where(visible, load(inputs.x, row, column, count), NAN))
+
+
+@formula
 def take(sums: Sums, inputs: Inputs, row: int, column: int, count: int, shift: Real) -> Sums:
-    x, mask, weights, measure = inputs
-    value = where(load(mask, row, column, count) == 0.0, load(x, row, column, count), NAN)
-    return add(sums, measure(value), load(weights, row, column, count), shift)
+    weight = load(inputs.weights, row, column, count)
+    return add(sums, value_at(inputs, row, column, count), weight, shift)
+
+
+@formula
+def put_in_lane(totals: Sums, index: int, own: Sums) -> Sums:
+    here = lane_numbers() == index
+    return Sums(
+        where(here, own.weight, totals.weight),
+        where(here, own.linear, totals.linear),
+        where(here, own.square, totals.square),
+        where(here, own.low, totals.low),
+        where(here, own.high, totals.high),
+    )
+
+
+@formula
+def sum_plain(x: Matrix, measure: Measure, shift: Real, run: Run, checked: bool) -> Sums:
+    """With no mask or weights. Unless `checked`, NaN spoils the sums, and is counted as a value."""
+    source, zero = in_exact_float(x), every_lane(0.0)
+    tally = narrow = zero_of(source)  # a range loses nothing in float32, which has twice the lanes
+    sums = Sums(zero, zero, zero, narrow + INF, narrow - INF)
+    for step in range(run.steps):
+        prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
+        row, column = run.row + step * run.down, run.column + step * run.right
+        value = measure(load(source, row, column, LANES))
+        present = value == value if checked else zero == 0.0
+        sums, tally = add_where(present, sums, value, 1.0, shift), tallied(tally, present)
+    count = count_in(tally) if checked else every_lane(run.steps)
+    return Sums(count, sums.linear, sums.square, widened(sums.low), widened(sums.high))
 
 
 @formula
 def _sum_run(inputs: Inputs, shift: Real, run: Run, no_nan: bool) -> tuple[Sums, bool]:
     """Sum whole vectors, and say if none had NaN. `no_nan` is a guess that skips the checks."""
-    x, measure, zero = inputs.x, inputs.measure, every_lane(0.0)
-    if no_nan and _is_plain(inputs):
-        sums = no_sums(zero)
+    x, (measure, linear, square) = inputs.x, inputs.wanted
+    if not _is_plain(inputs):
+        sums = no_sums(every_lane(0.0))
         for step in range(run.steps):
             prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
-            value = load(x, run.row + step * run.down, run.column + step * run.right, LANES)
-            sums = add_where(zero == 0.0, sums, measure(value), zero + 1.0, shift)
-        if not may_have_nan(x) or all_true(sums.linear == sums.linear):
-            return Sums(every_lane(run.steps), *sums[1:]), True
-    sums = no_sums(zero)
-    for step in range(run.steps if may_have_nan(x) or not _is_plain(inputs) else 0):
-        prefetch(x, run.ahead_row, run.ahead_column + step * LANES)
-        row, column = run.row + step * run.down, run.column + step * run.right
-        sums = take(sums, inputs, row, column, LANES, shift)
-    return sums, False
+            row, column = run.row + step * run.down, run.column + step * run.right
+            sums = take(sums, inputs, row, column, LANES, shift)
+        return sums, False
+    if not may_have_nan(x) or (no_nan and (linear() or square())):
+        sums = sum_plain(x, measure, shift, run, False)
+        total = sums.linear if linear() else sums.square
+        if not may_have_nan(x) or all_true(total == total):
+            return sums, True
+    return sum_plain(x, measure, shift, run, True), False
 
 
 @formula
@@ -119,8 +182,7 @@ def _sum_band(
         for step in range(0, band.rows * LANES, 64):
             prefetch(inputs.x, ahead[0], ahead[1] + step)
         totals = sum_uint8(inputs.x, band.row, column, band.rows)
-        about_zero = Sums(every_lane(band.rows), *totals)
-        sums = moved(about_zero, 0.0, shift)
+        sums = moved(Sums(every_lane(band.rows), *totals), 0.0, shift)
     elif count >= LANES:
         run = Run(band.row, column, band.rows, 1, 0, *ahead)
         sums, no_nan = _sum_run(inputs, shift, run, no_nan)
@@ -147,14 +209,9 @@ def _sum_rows(
         if ragged:
             prefetch(inputs.x, first + row, stop + AHEAD)
             sums = take(sums, inputs, first + row, stop - ragged, ragged, row_shift)
-        here = lane_numbers() == row
-        totals = Sums(
-            where(here, lane_sum(sums.weight), totals.weight),
-            where(here, lane_sum(sums.linear), totals.linear),
-            where(here, lane_sum(sums.square), totals.square),
-            where(here, lane_min(sums.low), totals.low),
-            where(here, lane_max(sums.high), totals.high),
-        )
+        weight, linear, square = lane_sum(sums.weight), lane_sum(sums.linear), lane_sum(sums.square)
+        own = Sums(weight, linear, square, lane_min(sums.low), lane_max(sums.high))
+        totals = put_in_lane(totals, row, own)
     return totals, no_nan
 
 
@@ -163,13 +220,19 @@ def merge_tile(
     total: Matrix, column: int, first: Real, no_nan: bool, sum_tile: Any, inputs: Inputs, tile: Any
 ) -> bool:
     """Merge a tile into `total`, summing it again about its own mean if the sums cancelled."""
-    so_far, first = features_at(total, column, LANES), inputs.measure(first)
+    (measure, linear, square), zero = inputs.wanted, every_lane(0.0)
+    so_far, first = features_at(total, column, LANES), measure(first)
     shift = where(abs(first) < INF, first, so_far[1])
     for attempt in range(1, _ATTEMPTS + 1):
-        sums, no_nan = sum_tile(inputs, shift, no_nan, *tile)
+        sums, no_nan = sum_tile(inputs, shift if linear() else zero, no_nan, *tile)
+        sums = sums if square() else without_squares(sums, zero)
         before, own = Moments(*load_features(total, column, LANES)), from_sums(sums, shift)
+        if not linear():
+            store_features(total, column, LANES, merge_about_zero(before, about_zero(sums, zero)))
+            break
         after = own if all_true(before.weight == 0.0) else merge(before, own)
-        if attempt == _ATTEMPTS or all_true(is_precise(sums, after)):
+        sound = is_precise(sums, after) if square() else is_well_shifted(sums, shift, after)
+        if attempt == _ATTEMPTS or all_true(sound):
             store_features(total, column, LANES, after)
             break
         shift = value_near_mean(own)
@@ -210,21 +273,27 @@ def sum_wide(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int
 
     It reads a few rows at a time, and keeps the sums in memory between them, until it meets NaN.
     """
-    x, measure, zero = inputs.x, inputs.measure, every_lane(0.0)
+    x, wanted, zero = inputs.x, inputs.wanted, every_lane(0.0)
     running, top, no_nan = stack_matrix(5, MAX_STRIP), 0, height > 0
     while top < height and no_nan:
         band = Band(top, min(_TALL if top else g.band, height - top), width, 0)
         for column in range(0, width, LANES):
-            first = measure(load(x, top, column, width - column))
+            first = (
+                wanted.measure(load(x, top, column, width - column)) if wanted.linear() else zero
+            )
             store_features(running, column, LANES, (first, *no_sums(zero)[1:]))
         for row in range(top, top + band.rows, _FEW):
             for column in range(0, width - LANES + 1, LANES):
                 shift, linear, square, low, high = load_features(running, column, LANES)
-                sums = Sums(zero, linear, square, low, high)
+                sums, shift = (
+                    Sums(zero, linear, square, low, high),
+                    shift if wanted.linear() else zero,
+                )
                 for step in range(min(_FEW, top + band.rows - row)):
                     prefetch(x, row + step + _FEW, column)
-                    value = measure(load(x, row + step, column, LANES))
+                    value = wanted.measure(load(x, row + step, column, LANES))
                     sums = add_where(zero == 0.0, sums, value, zero + 1.0, shift)
+                sums = sums if wanted.square() else without_squares(sums, zero)
                 store_features(running, column, LANES, (shift, *sums[1:]))
         for column in range(0, width, LANES):
             first, tile = load(x, top, column, width - column), (running, band, column)
@@ -232,9 +301,7 @@ def sum_wide(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int
         top += band.rows
     if top < height:
         rest = view_at(x, top * g.row_steps[0], g.row_steps[0], g.column_steps[0])
-        sum_across(
-            total, Inputs(rest, inputs.mask, inputs.weights, measure), g, width, height - top
-        )
+        sum_across(total, Inputs(rest, inputs.mask, inputs.weights, wanted), g, width, height - top)
 
 
 @formula
@@ -263,7 +330,7 @@ def summarize(total: Matrix, inputs: Inputs, g: Geometry, region: Region, loop: 
     while sample < region.stop:
         height = run_length(g, sample, region.stop)
         x, mask, weights = operands_at(inputs[:3], g, region.feature, sample)
-        loop(total, Inputs(x, mask, weights, inputs.measure), g, region.width, height)
+        loop(total, Inputs(x, mask, weights, inputs.wanted), g, region.width, height)
         sample += height
     while period > region.width:  # merge the joined rows, whose number is a power of two
         period //= 2
@@ -273,12 +340,12 @@ def summarize(total: Matrix, inputs: Inputs, g: Geometry, region: Region, loop: 
 
 @formula
 def moments_task(
-    task: int, g: Geometry, operands: Operands, partials: Matrix, measure: Measure, loop: SumLoop
+    task: int, g: Geometry, operands: Operands, partials: Matrix, wanted: Wanted, loop: SumLoop
 ) -> int:
     """Write a region's moments to `partials`, of shape (shares, FIELDS, features)."""
     region = region_of(task, g)
     total = stack_matrix(FIELDS, MAX_STRIP)
-    summarize(total, Inputs(*operands, measure), g, region, loop)
+    summarize(total, Inputs(*operands, wanted), g, region, loop)
     first = region.start // g.share * FIELDS * g.features + region.feature
     target = view_at(partials, 8 * first, 8 * g.features, 8)
     for column in range(0, region.width, LANES):

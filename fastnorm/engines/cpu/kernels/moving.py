@@ -6,7 +6,9 @@ from fastnorm.engines.faults import NO_FAULT
 from fastnorm.engines.moving import Access, walks
 from fastnorm.formulas.moving import Rule
 from fastnorm.formulas.ops import Real, formula
-from ..simd.memory import Matrix, load, prefetch, store, view_at
+from ..simd.features import stack_matrix
+from ..simd.memory import Matrix, address_of, is_listed, load, prefetch, store, view_at
+from ..simd.pointers import as_integers
 from ..simd.vector import LANES, every_lane
 from .grouped import Steps, stepped
 
@@ -14,9 +16,12 @@ from .grouped import Steps, stepped
 class Sizes(NamedTuple):
     series: int
     batch: int  # series in a task
-    lanes: int
+    lanes: int  # the features of each of the segments that run abreast
+    features: int
+    segment: int  # rows from the start of one of those to the next
     window: int
     state_rows: int
+    state_lanes: int  # with any padding, which saves storing parts of vectors
     x: Steps
     out: Steps
 
@@ -36,7 +41,29 @@ def _foresee(matrix: Matrix, row: int, count: int) -> None:
     prefetch(matrix, row, 0)
 
 
-in_window, in_all_earlier = walks(Access(_read, _write, _read, _write, _foresee, every_lane))
+@formula
+def _recall(state: tuple[Matrix, int], row: int, count: int) -> Real:
+    return _read(state[0], row, state[1])
+
+
+@formula
+def _keep(state: tuple[Matrix, int], row: int, count: int, values: Real) -> None:
+    _write(state[0], row, state[1], values)
+
+
+in_window, in_all_earlier = walks(Access(_read, _write, _recall, _keep, _foresee, every_lane))
+
+
+@formula
+def _lanes_of(matrix: Matrix, steps: Steps, first: int, sizes: Sizes, room: Matrix) -> Matrix:
+    """The vector that starts at the lane `first`."""
+    if not is_listed(matrix):
+        return stepped(matrix, first, steps)
+    offsets = as_integers(room)
+    for lane in range(LANES):
+        segment, feature = divmod(first + lane, sizes.features)
+        offsets[lane] = segment * sizes.segment * steps.row + feature * steps.column
+    return view_at(matrix, 0, steps.row, address_of(room, 0, 0))
 
 
 @formula
@@ -54,11 +81,10 @@ def moving_task(
     """One vector of lanes, for a batch of series."""
     batch, vector = divmod(task, (sizes.lanes + LANES - 1) // LANES)
     lane, count = vector * LANES, sizes.lanes - vector * LANES
-    source, target = stepped(x, lane, sizes.x), stepped(out, lane, sizes.out)
+    source = _lanes_of(x, sizes.x, lane, sizes, stack_matrix(1, LANES))
+    target = _lanes_of(out, sizes.out, lane, sizes, stack_matrix(1, LANES))
     for index in range(batch * sizes.batch, min((batch + 1) * sizes.batch, sizes.series)):
-        own = series[index]
-        state = view_at(
-            states, 8 * (own.slot * sizes.state_rows * sizes.lanes + lane), 8 * sizes.lanes, 8
-        )
-        run(source, target, state, count, own, order, sizes.window, rule)
+        own, width = series[index], sizes.state_lanes
+        state = view_at(states, 8 * (own.slot * sizes.state_rows * width + lane), 8 * width, 8)
+        run(source, target, (state, width - lane), count, own, order, sizes.window, rule)
     return NO_FAULT

@@ -12,6 +12,7 @@ from ..tiling import Geometry, Operands, operands_at, region_of, run_length
 from .moments import AHEAD
 
 SELECT_BATCH = 4  # features in a task
+MERGED_SLOTS = 2048  # likewise
 _BATCH = 384  # values; several rows of any strip that tiling gives these kernels
 _STAGED = _BATCH + LANES
 _ROOTS = 3 * _BATCH
@@ -97,10 +98,13 @@ def _visit(task: int, g: Geometry, operands: Any, tree: radix.Tree, take: Any, t
 def _count(to: tuple[Any, int], batch: Batch, size: int, tree: radix.Tree) -> None:
     (histograms, first), (bits, depth, leaves) = to, tree.size
     for i in range(size):
-        # Misses are counted too, to save a branch, but spread out so as not to wait for each other.
-        slot = radix.slot_of(batch.nodes[i], batch.digits[i], depth, bits)
-        batch.slots[i] = first + (slot if batch.nodes[i] else i & ((1 << bits) - 1))
+        batch.slots[i] = first + radix.slot_of(batch.nodes[i], batch.digits[i], depth, bits)
+    # Misses are left out with no branch. All tasks would otherwise fight over their counters.
+    hits = 0
     for i in range(size):
+        batch.slots[hits] = batch.slots[i]
+        hits += batch.nodes[i] != 0
+    for i in range(hits):
         histograms[batch.slots[i]] += 1
     for i in range(size if depth >= radix.EXTREMES_DEPTH else 0):
         at = first + leaves * radix.slots_per_node(bits) + 2 * batch.nodes[i]
@@ -122,25 +126,45 @@ def histogram_task(
 
 
 @formula
-def _keep(to: tuple[radix.Buckets, bool], batch: Batch, size: int, tree: radix.Tree) -> None:
-    (cursors, ends, candidates), contended = to
+def _keep(to: tuple[radix.Buckets, int, bool], batch: Batch, size: int, tree: radix.Tree) -> None:
+    (cursors, ends, candidates), spacing, contended = to
     for i in range(size):
         leaf = batch.nodes[i]
         if leaf:
             if contended:
-                at = pointers.fetch_and_add(cursors, leaf, 1)
+                at = pointers.fetch_and_add(cursors, leaf * spacing, 1)
             else:
-                at = cursors[leaf]
-                cursors[leaf] = at + 1
+                at = cursors[leaf * spacing]
+                cursors[leaf * spacing] = at + 1
             if at < ends[leaf]:  # false only if the data has changed since it was counted
                 candidates[at] = batch.values[i]
 
 
 @formula
 def collect_task(
-    task: int, g: Geometry, operands: Operands, tree: radix.Tree, buckets: radix.Buckets
+    task: int, g: Geometry, operands: Operands, tree: radix.Tree, to: tuple[radix.Buckets, int]
 ) -> int:
-    _visit(task, g, operands, tree, _keep, (buckets, g.share < g.samples))
+    """`to` also has the spacing of the cursors."""
+    _visit(task, g, operands, tree, _keep, (*to, g.share < g.samples))
+    return NO_FAULT
+
+
+class Copies(NamedTuple):
+    total: int
+    length: int  # of a histogram
+    counts: int  # the part of it that comes before the extremes
+
+
+@formula
+def merge_copies_task(task: int, copies: Copies, histograms: Any) -> int:
+    """Merge one stretch of the histograms into the first."""
+    start, stop = task * MERGED_SLOTS, min((task + 1) * MERGED_SLOTS, copies.length)
+    for copy in range(1, copies.total):
+        other = pointers.advanced(histograms, copy * copies.length)
+        for i in range(start, min(stop, copies.counts)):
+            histograms[i] += other[i]
+        for i in range(max(start, copies.counts), stop):
+            histograms[i] = min(histograms[i], other[i])
     return NO_FAULT
 
 

@@ -9,16 +9,18 @@ import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numba
 import numpy as np
+import threadpoolctl
 from llvmlite import ir
 from numba import prange, types
 from numba.extending import intrinsic
 
+from fastnorm.core import prefetch
+from fastnorm.core.forks import is_forked
 from fastnorm.core.numba_internals import compile_c_function, compiler_lock
 from fastnorm.engines.faults import NO_FAULT
 from fastnorm.formulas.codec import I64, Builder, Value
@@ -34,22 +36,12 @@ MOST_TASKS = 1024
 _WORD = ctypes.c_int64
 _Loop = ctypes.CFUNCTYPE(None, *[_WORD] * 4, ctypes.py_object, ctypes.c_void_p)
 _CELL = 128  # bytes, so that no two threads' counters share a cache line
-_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
-
-
-def _was_forked() -> bool:
-    """Whether this process was forked before this module was imported."""
-    status = Path("/proc/self/stat")
-    if not status.exists():
-        return False
-    return bool(int(status.read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
-
 
 # Held while the pool is in use, since the workqueue layer aborts if two threads enter it. A
 # forked child holds it for good: GNU OpenMP's threads, whichever library started them, do not
 # survive a fork.
 _pool = threading.Lock()
-if _was_forked():
+if is_forked():
     _pool.acquire()
 
 
@@ -192,3 +184,28 @@ def launcher(kernel: Any, tasks: int, size: int) -> Launch:
         workers = workers_for(min(tasks, size // WORKER_BYTES))
         return functools.partial(_run_tasks, kernel, tasks, size, workers)
     return functools.partial(kernel, 0, 0, tasks)
+
+
+_blas = functools.cache(lambda: threadpoolctl.ThreadpoolController().select(user_api="blas"))
+
+
+def side_by_side[Result](
+    work: Callable[[Any], Result],
+    slabs: Iterable[Any],
+    size: int,
+    most: int | None = None,
+    blas: bool = False,
+) -> list[Result]:
+    """`map` on up to `most` threads, for slabs that need Python, and have `size` bytes in all.
+
+    Each slab's kernels stay on its thread and, with `blas`, so do its matrix products.
+    """
+    todo = list(slabs)
+    threads = min(prefetch.threads(), len(todo))
+    if threads < 2 or size < _alone_below.get() or not _pool.acquire(blocking=False):
+        return list(map(work, todo))
+    try:
+        with _blas().limit(limits=1) if blas else contextlib.nullcontext():
+            return list(prefetch.on_all_threads(work, todo, most))
+    finally:
+        _pool.release()

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-from fastnorm.core.dtypes import FLOAT64, is_float, overflow_limit
+from fastnorm.core.dtypes import FLOAT64, exact_float, is_float, overflow_limit
 from fastnorm.core.numba_internals import cgutils
 from fastnorm.core.types import DType
 from fastnorm.formulas.codec import I32, I64, Builder, Codec, Value, call_llvm
@@ -30,6 +30,7 @@ class Spacing(enum.Enum):
 
     DENSE = enum.auto()
     STRIDED = enum.auto()
+    LISTED = enum.auto()  # a row is one vector, and its step the address of the lanes' offsets
     REPEATED = enum.auto()  # one element serves the whole row
     ZEROS = enum.auto()  # there is no memory: an absent mask
     ONES = enum.auto()  # likewise: absent weights
@@ -112,8 +113,13 @@ class Access:
         self.dense, self.vector = kind.spacing is Spacing.DENSE, vector_of(kind.vector.element)
 
     def _pointer(self, lane: int, to: ir.Type) -> Value:
-        address = self.builder.gep(self.start, [self.builder.mul(self.step, I64(lane))])
-        return self.builder.bitcast(address, to.as_pointer())
+        builder = self.builder
+        if self.kind.spacing is Spacing.LISTED:
+            entry = builder.add(self.step, I64(8 * lane))
+            offset = builder.load(builder.inttoptr(entry, I64.as_pointer()))
+        else:
+            offset = builder.mul(self.step, I64(lane))
+        return builder.bitcast(builder.gep(self.start, [offset]), to.as_pointer())
 
     def _masked(self, operation: str) -> tuple[str, Value]:
         """The name of LLVM's masked instruction for dense lanes, and its address operand."""
@@ -246,11 +252,27 @@ def transposed(_: Any, kind: Any) -> Any:
     return primitive(MatrixType(kind.element, Spacing.STRIDED, real=kind.real)(kind), emit)
 
 
+def _loading_as(kind: MatrixType, real: DType) -> Any:
+    other = MatrixType(kind.element, kind.spacing, kind.rows, kind.every, real)
+    return primitive(other(kind), lambda _, matrix: matrix)
+
+
 @intrinsic
 def in_float64(_: Any, kind: Any) -> Any:
     """The same matrix, whatever type it loaded as."""
-    wide = MatrixType(kind.element, kind.spacing, kind.rows, kind.every)
-    return primitive(wide(kind), lambda _, matrix: matrix)
+    return _loading_as(kind, FLOAT64)
+
+
+@intrinsic
+def in_exact_float(_: Any, kind: Any) -> Any:
+    """Likewise, in the narrowest type that holds its values."""
+    return _loading_as(kind, exact_float(kind.element))
+
+
+@intrinsic
+def zero_of(_: Any, kind: Any) -> Any:
+    """A constant: zeros of the type that a matrix loads as."""
+    return primitive(kind.vector(kind), lambda *_: vector_of(kind.vector.element)(0.0))
 
 
 @intrinsic
@@ -295,6 +317,12 @@ def prefetch(_: Any, kind: Any, row: Any, column: Any) -> Any:
 def is_absent(_: Any, kind: Any) -> Any:
     """A constant: whether a mask or weights were not given."""
     return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(kind.absent))
+
+
+@intrinsic
+def is_listed(_: Any, kind: Any) -> Any:
+    """A constant."""
+    return primitive(types.boolean(kind), lambda *_: ir.IntType(1)(kind.spacing is Spacing.LISTED))
 
 
 @intrinsic

@@ -5,8 +5,10 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
+from fastnorm.core.dtypes import FLOAT64, INT64
 from fastnorm.core.numba_internals import cgutils
-from fastnorm.formulas.codec import F64, I64, Builder, Value
+from fastnorm.core.types import DType
+from fastnorm.formulas.codec import I64, Builder, Value, llvm_type
 from .vector import primitive
 
 INTEGERS = types.CPointer(types.int64)
@@ -26,14 +28,17 @@ def advanced(_: Any, pointer: Any, count: Any) -> Any:
     return primitive(pointer(pointer, types.intp), lambda builder, at, by: builder.gep(at, [by]))
 
 
-@intrinsic
-def elements_of(_: Any, kind: Any) -> Any:
-    """A float matrix's first row, in its own type."""
-
+def _first_row(kind: Any, element: DType) -> Any:
     def emit(builder: Builder, matrix: Value) -> Value:
-        return builder.bitcast(builder.extract_value(matrix, 0), kind.vector.element.as_pointer())
+        return builder.bitcast(builder.extract_value(matrix, 0), llvm_type(element).as_pointer())
 
-    return primitive(types.CPointer(getattr(types, kind.real.name))(kind), emit)
+    return primitive(types.CPointer(getattr(types, element.name))(kind), emit)
+
+
+# A matrix's memory as a pointer: to the type that it loads as, or to another.
+elements_of = intrinsic(lambda _, kind: _first_row(kind, kind.real))
+as_reals = intrinsic(lambda _, kind: _first_row(kind, FLOAT64))
+as_integers = intrinsic(lambda _, kind: _first_row(kind, INT64))
 
 
 @intrinsic(prefer_literal=True)
@@ -41,16 +46,6 @@ def stack_integers(_: Any, count: Any) -> Any:
     """Uninitialised room for a constant number of integers."""
     size = count.literal_value
     return primitive(INTEGERS(count), lambda builder, _: cgutils.alloca_once(builder, I64, size))
-
-
-@intrinsic
-def as_reals(_: Any, kind: Any) -> Any:
-    """A float64 matrix's first row."""
-
-    def emit(builder: Builder, matrix: Value) -> Value:
-        return builder.bitcast(builder.extract_value(matrix, 0), F64.as_pointer())
-
-    return primitive(REALS(kind), emit)
 
 
 @intrinsic

@@ -65,15 +65,20 @@ def _spread_scalar(context: Any, builder: Builder, scalar: Any, to: Any, value: 
     return splat(builder, context.cast(builder, value, scalar, element))
 
 
+@lower_cast(singles, reals)
+def _widen(context: Any, builder: Builder, narrow: Any, wide: Any, value: Value) -> Value:
+    return builder.fpext(value, vector_of(F64))
+
+
 def define(function: Any, result: types.Type, *parameters: types.Type) -> Callable[[Any], None]:
     """Give `function` a vector form, emitted by the decorated `emit(builder, *values)`.
 
-    A scalar argument is spread over the lanes: in float32 only beside a vector of that type.
+    A scalar argument is spread over the lanes. It works in float32 if all its vectors are.
     """
 
     def accepts(parameter: types.Type, argument: types.Type) -> bool:
         spreads = parameter in (reals, singles) and isinstance(argument, types.Number)
-        return argument == parameter or spreads
+        return argument == parameter or spreads or (argument, parameter) == (singles, reals)
 
     class Typing(AbstractTemplate):
         key = function
@@ -81,7 +86,9 @@ def define(function: Any, result: types.Type, *parameters: types.Type) -> Callab
         def generic(self, arguments: tuple[types.Type, ...], keywords: Any) -> Any:
             fits = len(arguments) == len(parameters) and all(map(accepts, parameters, arguments))
             vectors = any(isinstance(argument, VectorType) for argument in arguments)
-            same_width = (singles in parameters) == (singles in arguments)
+            same_width = (singles in parameters) == (
+                singles in arguments and reals not in arguments
+            )
             return result(*parameters) if fits and vectors and same_width else None
 
     def register(emit: Callable[..., Value]) -> None:
@@ -139,6 +146,34 @@ def every_lane(_: Any, value: Any) -> Any:
 def widened(_: Any, vector: Any) -> Any:
     """As float64."""
     return primitive(reals(vector), lambda builder, x: builder.fpext(x, vector_of(F64)))
+
+
+def _as_integers(builder: Builder, vector: Value) -> Value:
+    return builder.bitcast(vector, vector_of(I32 if vector.type.element == F32 else I64))
+
+
+@intrinsic
+def tallied(_: Any, tally: Any, condition: Any) -> Any:
+    """One more where `condition` holds. A tally starts as a vector of zeros, and its bits count as
+    integers, which add in a third of the time.
+    """
+
+    def emit(builder: Builder, tally: Value, condition: Value) -> Value:
+        counts = _as_integers(builder, tally)
+        return builder.bitcast(
+            builder.sub(counts, builder.sext(condition, counts.type)), tally.type
+        )
+
+    return primitive(tally(tally, flags), emit)
+
+
+@intrinsic
+def count_in(_: Any, tally: Any) -> Any:
+    def emit(builder: Builder, tally: Value) -> Value:
+        counts = builder.trunc(_as_integers(builder, tally), vector_of(I32))
+        return builder.sitofp(counts, vector_of(F64))
+
+    return primitive(reals(tally), emit)
 
 
 @intrinsic

@@ -27,7 +27,6 @@ _atomic_min = gpu.atomic_min
 def _fitter(job: FitAndMap, mapping: Mapping) -> Any:
     """`fit(m, constants, limits, faults)`: a feature's parameters for the mapping's curve."""
     rule, as_real = job.rule, mapping.real.type
-    split = single.split_for(job.curve, mapping.source, mapping.target)
 
     @gpu.device_function
     def checked(usable: bool, value: float, faults: int) -> float:
@@ -41,8 +40,9 @@ def _fitter(job: FitAndMap, mapping: Mapping) -> Any:
         usable = is_usable(m, center, scale) & is_within(m, limits)
         return center, checked(usable, 1.0 / scale, faults)
 
-    if not split:
+    if not (twin := single.twin_of(job.curve, mapping.source, mapping.target)):
         return fit
+    split = twin.split
 
     @gpu.device_function
     def fit_in_float32(m: Moments, constants: Values, limits: Limits, faults: int) -> Any:

@@ -32,7 +32,7 @@ class Mapping(NamedTuple):
     @property
     def real(self) -> DType:
         """The type of the arithmetic, and of the parameters."""
-        return FLOAT32 if self.curve is single.linear else FLOAT64
+        return FLOAT32 if self.curve in single.CURVES else FLOAT64
 
     @property
     def limit(self) -> float:
