@@ -35,6 +35,15 @@ def test_matrix_products():
         reference.assert_transformed(fn.whiten(x), reference.whiten(X, "zca", 0))
 
 
+def test_groups_and_moving_scores():
+    x, labels = X[:9000, :2].astype(float), np.arange(9000) % 2
+    reference.assert_transformed(fn.standardize(x, by=labels)[::2], reference.standardize(x[::2]))
+    windows = np.lib.stride_tricks.sliding_window_view(x, 9, axis=0)
+    reference.assert_transformed(
+        fn.moving(x, window=9)[8:], (x[8:] - windows.mean(2)) / windows.std(2)
+    )
+
+
 def test_sparse_matrices():
     x = X[:300] * (X[:300] > 40)
     reference.assert_summary(fn.stats(sparse.csr_array(x)), reference.summary(x))

@@ -191,3 +191,8 @@ def memory_rows(gigabytes):
         for size in gigabytes:
             _write_large(path := fresh(f"x{suffix}"), size)
             yield measured(f"{name} of 16 floats, {size:g} GB", path)
+    for stored in Stored("parquet", 1000), Stored("csv", 20_000):
+        path = stored.make(gigabytes[0] * 2**30)
+        name = "CSV" if stored.suffix == "csv" else "Parquet"
+        label = f"{name} of {stored.columns:,} floats, {path.stat().st_size / 1e9:.1g} GB"
+        yield measured(label, path)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numba
 
+from fastnorm.core.forks import is_forked
+
 _END: Any = object()
 
 
@@ -29,12 +31,11 @@ def in_order[Item](
 
 
 def threads() -> int:
-    """As many as Numba would use. Asking it for the number would start them."""
-    try:
-        numba.threading_layer()
-    except ValueError:
-        return numba.config.NUMBA_NUM_THREADS
-    return numba.get_num_threads()
+    """As many as Numba would use. Asking could start them, or take a lock that a fork copied."""
+    with contextlib.suppress(ValueError):  # until they have started
+        if numba.threading_layer() and not is_forked():
+            return numba.get_num_threads()
+    return numba.config.NUMBA_NUM_THREADS
 
 
 def on_all_threads[Item](

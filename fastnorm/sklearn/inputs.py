@@ -61,10 +61,8 @@ def _float_type(*dtypes: DType) -> DType:
 
 
 def _is_dense_and_numeric(frame: Frame) -> bool:
-    sparse = (
-        is_instance(kind, "pandas", "SparseDtype")
-        for kind in {type(k): k for k in frame.kinds}.values()
-    )
+    kinds = {type(kind): kind for kind in frame.kinds}.values()  # a set would compare them, slowly
+    sparse = (is_instance(kind, "pandas", "SparseDtype") for kind in kinds)
     shaped = not isinstance(frame, RowFrame) and all(frame.native.shape)
     return shaped and all(map(_is_readable, set(frame.dtypes))) and not any(sparse)
 

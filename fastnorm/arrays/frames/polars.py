@@ -55,15 +55,12 @@ class PolarsFrame(Frame):
         return Lists(column.is_not_null().to_numpy(), lists.list.len().to_numpy(), elements)
 
     def _numbers(self, places: Sequence[int]) -> Frame:
-        exotic = {
-            own for own, kind in self._distinct.items() if str(kind).lower() not in np.sctypeDict
-        }
+        names = {own: str(kind).lower() for own, kind in self._distinct.items()}
+        exotic = {own for own, name in names.items() if name not in np.sctypeDict}
         if not exotic and list(places) == list(range(len(self.kinds))):
             return self
-        columns = ((self._series[i], self.kinds[i]) for i in places)
-        numbers = [
-            column.cast(float) if type(kind) in exotic else column for column, kind in columns
-        ]
+        columns = ((self._series[i], type(self.kinds[i])) for i in places)
+        numbers = [column.cast(float) if own in exotic else column for column, own in columns]
         return PolarsFrame(sys.modules["polars"].DataFrame(numbers))
 
     def read(self, common: DType, rows: slice, columns: slice) -> NDArray[Any]:

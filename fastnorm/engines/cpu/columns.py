@@ -1,4 +1,4 @@
-"""The engine for a frame's separate columns: the CPU's own, on one slab after another."""
+"""The engine for a frame's separate columns: the CPU's own, on slabs of them."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -110,10 +110,8 @@ class GroupedEngine(WithGroups):
         sizes, tasks = _sizes(self._groups, MOST_TASKS, *matrices)
         narrow = sizes.features <= _NARROW and mask is None and len(curve_map.parameters) == 2
         kinds = tuple(type_of(m.T if narrow and m is not None else m, NO_MASK) for m in matrices)
-        task, call = (
-            kernels.narrow_map_task if narrow else kernels.map_task,
-            call_of(curve_map.curve),
-        )
+        task = kernels.narrow_map_task if narrow else kernels.map_task
+        call = call_of(curve_map.curve)
         kernel = compiled(task, kernels.Sizes, kinds, INTEGERS, fields_type(0), call)
         tables = np.ascontiguousarray(curve_map.parameters), np.array(curve_map.constants, float)
         report = launcher(kernel, tasks, 4 * x.nbytes)(

@@ -27,6 +27,7 @@ from .simd.vector import LANES
 
 _SERIES = types.CPointer(numba.typeof(records.zeros(Series)))
 SHORTEST_SEGMENT = 2**12  # rows, for a thread; a lane is worth filling with fewer
+_LONGEST_PADDED = 2**10  # window
 
 
 class _Segments(NamedTuple):
@@ -57,26 +58,12 @@ class MovingEngine(Scores):
         cut: _Segments = _WHOLE,
     ) -> Callable[[Array, Array, Floats], Any]:
         """A function of arrays that are laid out like the first three. `series` are its records."""
-        lanes, loop = (
-            x.shape[1] * cut.abreast,
-            kernels.in_window if self.window else kernels.in_all_earlier,
-        )
-        shape = (
-            len(series),
-            batch,
-            lanes,
-            x.shape[1],
-            cut.length,
-            self.window,
-            self.state_rows,
-            states.shape[2],
-        )
-        sizes = kernels.Sizes(*shape, Steps(*x.strides), Steps(*out.strides))
-        kinds = (
-            None if order is None else INTEGERS,
-            _type_of(x, cut.abreast),
-            _type_of(out, cut.abreast),
-        )
+        loop = kernels.in_window if self.window else kernels.in_all_earlier
+        lanes, steps = x.shape[1] * cut.abreast, (Steps(*x.strides), Steps(*out.strides))
+        state = self.window, self.state_rows, states.shape[2]
+        sizes = kernels.Sizes(len(series), batch, lanes, x.shape[1], cut.length, *state, *steps)
+        matrices = _type_of(x, cut.abreast), _type_of(out, cut.abreast)
+        kinds = None if order is None else INTEGERS, *matrices
         kernel = compiled(
             kernels.moving_task, kernels.Sizes, Rule, _SERIES, *kinds, fields_type(PAST_ROWS), loop
         )
@@ -88,9 +75,13 @@ class MovingEngine(Scores):
     def _run(self, x: Array, out: Array, states: Floats, series: Any, **options: Any) -> None:
         self.prepare(x, out, states, series, **options)(x, out, states)
 
+    def _padded(self, features: int) -> int:
+        """The width for a state that is not kept. Storing part of a vector is slow."""
+        return max(features, LANES) if self.window <= _LONGEST_PADDED else features
+
     def _go_on(self, x: Array, out: Array, state: Floats, seen: int) -> None:
         series, features = np.array([[0, len(x), 0, seen, 0]], np.int64), x.shape[1]
-        if features >= LANES or len(x) < max(self.window // 2, 64):
+        if self._padded(features) == features or len(x) < max(self.window // 2, 64):
             return self._run(x, out, state, series)
         padded = self.states(1, LANES)
         padded[..., :features] = state
@@ -106,8 +97,8 @@ class MovingEngine(Scores):
         if states is None:
             own = self.states(len(slots), abreast * x.shape[1])
         else:
-            side_by_side = states.reshape(len(slots), abreast, self.state_rows, -1).swapaxes(1, 2)
-            own = side_by_side.copy().reshape(len(slots), self.state_rows, -1)
+            interleaved = states.reshape(len(slots), abreast, self.state_rows, -1).swapaxes(1, 2)
+            own = interleaved.copy().reshape(len(slots), self.state_rows, -1)
         rows = length + silent * bool(self.window)
         series = series_of(slots * abreast * length, rows, silent, seen, slots)
         self._run(x, out, own, series, cut=cut)
@@ -135,15 +126,14 @@ class MovingEngine(Scores):
 
     def _segments(self, rows: int, features: int) -> _Segments | None:
         """None unless cutting the rows pays for itself."""
-        if rows < SHORTEST_SEGMENT * (1 if self.window else 2) or (
-            features > 2 * LANES and not self.window
-        ):
+        two_passes = not self.window
+        if rows < SHORTEST_SEGMENT * (1 + two_passes) or (two_passes and features > 2 * LANES):
             return None
         shortest = max(SHORTEST_SEGMENT // 8, 2 * self.window, 2)
         abreast = min(LANES // math.gcd(features, LANES), (rows - 2 * self.window) // shortest)
         vectors, alone = ceil_div(abreast * features, LANES), ceil_div(features, LANES)
-        # Lanes that lie apart are slower to fill, and with no window they take two passes.
-        if abreast < 2 or vectors * (1.2 if self.window else 1.6) > abreast * alone:
+        cost = 1.6 if two_passes else 1.2  # of a vector whose lanes lie apart
+        if abreast < 2 or vectors * cost > abreast * alone:
             abreast, vectors = 1, alone
         most = rows // (max(SHORTEST_SEGMENT, 8 * self.window) * abreast)
         count = max(min(task_count(32 * rows * features) // vectors, most), 1) * abreast
@@ -162,7 +152,7 @@ class MovingEngine(Scores):
         count, lengths = len(starts) - 1, np.diff(starts)
         batch = ceil_div(count, task_count(32 * x.size))
         states, slots, seen = kept or (
-            self.states(ceil_div(count, batch), max(x.shape[1], LANES)),
+            self.states(ceil_div(count, batch), self._padded(x.shape[1])),
             np.arange(count) // batch,
             0,
         )

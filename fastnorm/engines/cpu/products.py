@@ -32,7 +32,7 @@ _TWO_ROWS = fields_type(2)
 _EXACT_IN_FLOAT32 = 2**24
 _TYPICAL_FLOAT32_ERROR = 8e-7  # the worst of millions of results errs some twelve times as much
 _PROBES = 64
-_SLAB_VALUES, _FEWEST_ROWS, _FEWEST_SLABS = 2**19, 512, 8  # of a product on one thread
+_SLAB_VALUES, _FEWEST_ROWS, _WIDEST_SLAB = 2**19, 512, 4096  # of a product on one thread
 
 
 def _over(matrix: Array, shape: Ints, axes: Ints) -> Array:
@@ -191,8 +191,8 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
     samples, depth = matrix_shape(x.shape, axes)
     widest = max(depth, product.width)
     rows = min(samples, max(_SLAB_VALUES // widest, _FEWEST_ROWS))
-    # Few slabs cannot keep the threads busy, and BLAS's own can.
-    apart = samples >= max(_FEWEST_SLABS, prefetch.threads()) * rows
+    # With few slabs for each thread, BLAS's own threads share the work better, in less memory.
+    apart = widest <= _WIDEST_SLAB and samples >= 4 * prefetch.threads() * rows
     rows = rows if apart else _block_rows(samples, widest)
 
     @np.errstate(all="ignore")
@@ -206,9 +206,8 @@ def _blas_product(product: Product, x: Array, out: Array, axes: Ints, out_axes: 
         as_they_are = out.dtype == dtype and not product.after
         direct = flattened(out[place], out_axes) if as_they_are else None
         fits = direct is not None and (direct.flags.c_contiguous or _is_in_columns(direct))
-        results: Array = (
-            direct if fits else _room(out, out_axes, (len(block), product.width), dtype)
-        )
+        shape = len(block), product.width
+        results: Array = direct if fits else _room(out, out_axes, shape, dtype)
         if product.second is None:
             np.matmul(block, product.prepared[dtype], out=results)
         else:

@@ -91,7 +91,7 @@ print(np.array_equal(fn.quantiles(np.split(long, 2), [0.1, 0.5]), np.quantile(lo
 
 
 def test_wide_products_on_threads_leave_blas_as_it_was(monkeypatch):
-    monkeypatch.setattr("fastnorm.core.prefetch.threads", lambda: 3)
+    monkeypatch.setattr("fastnorm.core.prefetch.threads", lambda: 2)
     x = awkward.values((33_000, 130), "f8")
     t = fastnorm.fit.whiten(x[:2000])
     with threadpoolctl.threadpool_limits(2, "blas"):

@@ -278,17 +278,14 @@ def sum_wide(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int
     while top < height and no_nan:
         band = Band(top, min(_TALL if top else g.band, height - top), width, 0)
         for column in range(0, width, LANES):
-            first = (
-                wanted.measure(load(x, top, column, width - column)) if wanted.linear() else zero
-            )
-            store_features(running, column, LANES, (first, *no_sums(zero)[1:]))
+            first = wanted.measure(load(x, top, column, width - column))
+            shift = first if wanted.linear() else zero
+            store_features(running, column, LANES, (shift, *no_sums(zero)[1:]))
         for row in range(top, top + band.rows, _FEW):
             for column in range(0, width - LANES + 1, LANES):
                 shift, linear, square, low, high = load_features(running, column, LANES)
-                sums, shift = (
-                    Sums(zero, linear, square, low, high),
-                    shift if wanted.linear() else zero,
-                )
+                shift = shift if wanted.linear() else zero  # as a constant, which costs nothing
+                sums = Sums(zero, linear, square, low, high)
                 for step in range(min(_FEW, top + band.rows - row)):
                     prefetch(x, row + step + _FEW, column)
                     value = wanted.measure(load(x, row + step, column, LANES))
