@@ -125,6 +125,16 @@ def test_a_damaged_file_is_named(suffix, share):
         fn.image.stats(".")
 
 
+@pytest.mark.parametrize(("depth", "frames"), [(10, 1), (12, 1), (10, 2)])
+def test_deep_avif_loses_no_bit(depth, frames):
+    x = np.random.default_rng(0).integers(0, 2**depth, (frames, 8, 12, 3), np.uint16)
+    x[0, 0, 0] = 2**depth - 1
+    codecs.imwrite("a.avif", x.squeeze(), bitspersample=depth)
+    found = np.rint(pixels("a.avif", 65535, dtype=np.float64)).astype(int)
+    assert_array_equal(found >> (16 - depth), x)
+    assert found.max() == 65535
+
+
 def test_files_of_different_depths_are_named():
     codecs.imwrite("a.png", RGB), codecs.imwrite("b.png", RGB.astype("u2"))
     with pytest.raises(ValueError, match=r"b.png has 3 channels of uint16, but a.png has"):

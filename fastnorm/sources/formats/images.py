@@ -1,6 +1,6 @@
 """Image files as they are: of any depth, with all their bands and pages, and upright.
 
-Pillow reads the headers and the ordinary formats. It would cut 16-bit colour to 8 bits and drop
+Pillow reads the headers and the ordinary formats. It would cut deeper colour to 8 bits and drop
 a TIFF's bands, so imagecodecs and tifffile read those, and JPEG too, for speed.
 """
 
@@ -10,6 +10,7 @@ import io
 import itertools
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,6 +73,12 @@ def _as_rgb(pixels: NDArray[Any]) -> NDArray[Any]:
     return pixels[..., :3] if pixels.shape[2] > 2 else np.repeat(pixels[..., :1], 3, axis=2)
 
 
+def _avif_depth(data: bytes) -> int:
+    """From the flags `high_bitdepth` and `twelve_bit` in the codec's configuration boxes."""
+    flags = re.findall(rb"(?s)\0\0\0.av1C\x81.(.)", data)
+    return max((8 + 2 * (each[0] >> 5 & 3).bit_count() for each in flags), default=8)
+
+
 def _pixels(image: Any, data: bytes) -> NDArray[Any]:
     codecs, kind = _library("imagecodecs"), image.format
     # imagecodecs would fill a truncated JPEG with grey, where Pillow refuses it.
@@ -79,6 +86,10 @@ def _pixels(image: Any, data: bytes) -> NDArray[Any]:
         return _as_rgb(codecs.jpeg8_decode(data))
     if kind == "PNG" and data[24] == 16 and not image.is_animated:
         return _as_rgb(codecs.png_decode(data))
+    if kind == "AVIF" and (depth := _avif_depth(data)) > 8:
+        pixels = _as_rgb(codecs.avif_decode(data, index=image.tell()))
+        if pixels.itemsize > 1:  # repeating the top bits makes white the type's own
+            return pixels << (16 - depth) | pixels >> (2 * depth - 16)
     if kind == "JPEG2000":
         pixels = codecs.jpeg2k_decode(data)
         return _as_rgb(pixels) if pixels.ndim == 2 else pixels
