@@ -21,7 +21,7 @@ from fastnorm.engines.cpu.summaries import evaluate
 from fastnorm.engines.faults import FaultError
 from fastnorm.engines.jobs import FitAndMap
 from fastnorm.formulas import curves, rules
-from fastnorm.formulas.moments import Moments, magnitude
+from fastnorm.formulas.moments import Moments
 from fastnorm.scaling import Scaling, from_rule
 from fastnorm.scaling.norms import check_order
 from fastnorm.scaling.one_pass import NORMS, Method, fit_and_write
@@ -81,7 +81,7 @@ def norms(method: Method, data: Data, axis: int) -> Floats:
 
     def moments_of(values: Data) -> Floats:
         x = as_chunk(values, "x").x
-        return engines.choose(x).moments(x, None, None, (axis,), magnitude, method.job.powers)
+        return engines.choose(x).moments(x, None, None, (axis,), method.job.wanted)
 
     (factor, divisor), usable = evaluate(method.job.rule, moments := moments_of(data))
     peak = Moments(*moments).high

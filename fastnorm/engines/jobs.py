@@ -10,7 +10,7 @@ from fastnorm.core import records
 from fastnorm.core.slabs import kept_items
 from fastnorm.core.types import Array, Floats, Ints, Slab
 from fastnorm.formulas.curves import Curve, Predicate, composed, linear, linear_inverse, never
-from fastnorm.formulas.moments import BOTH_POWERS, Measure, Powers, identity
+from fastnorm.formulas.moments import BOTH_POWERS, Measure, Powers, Wanted, identity
 from fastnorm.formulas.pixels import ImagePlan
 from fastnorm.formulas.rules import POWERS, Limits, Rule
 
@@ -112,6 +112,10 @@ class FitAndMap(NamedTuple):
     @property
     def powers(self) -> Powers:
         return POWERS.get(self.rule, BOTH_POWERS)
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(self.measure, self.powers)
 
 
 class Alike(NamedTuple):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastnorm.core.types import Array, DType, Floats, Ints
 from fastnorm.engines.jobs import Alike, CurveMap, FitAndMap, Product
-from fastnorm.formulas.moments import BOTH_POWERS, Measure, Moments, Powers, identity
+from fastnorm.formulas.moments import EVERYTHING, Moments, Wanted
 from fastnorm.formulas.pixels import ColorPlan
 from fastnorm.formulas.radix import Buckets, Tree
 
@@ -26,17 +26,11 @@ class Engine(Protocol):
         return np.empty_like(x, dtype, order=order, shape=shape)
 
     def moments(
-        self,
-        x: Array,
-        mask: Array,
-        weights: Array,
-        axes: Ints,
-        measure: Measure = identity,
-        powers: Powers = BOTH_POWERS,
+        self, x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
     ) -> Floats:
         """A row for each field of `Moments`, and a column for each feature.
 
-        Only the fields that follow from `powers` can be relied on.
+        Only the fields that follow from the wanted powers can be relied on.
         """
 
     def mapper(self, curve_map: CurveMap, x: Array, mask: Array, out: Array, axes: Ints) -> Mapper:

@@ -63,6 +63,16 @@ def presence(x: Real) -> Real:
     return 0.0
 
 
+class Wanted(NamedTuple):
+    """What a reduction is asked for."""
+
+    measure: Measure = identity
+    powers: Powers = BOTH_POWERS
+
+
+EVERYTHING = Wanted()
+
+
 @formula
 def no_moments(zero: Real) -> Moments:
     """The summary of no data, in values of the same kind as `zero`."""

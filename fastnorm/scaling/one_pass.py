@@ -44,7 +44,7 @@ def fit_and_write(
         job = job._replace(limits=Limits(fewest, EXACT_INTEGERS - 1 if may_round else math.inf))
     if engine.fit_and_map(job, x, mask, out, axes):
         return
-    moments = engine.moments(x, mask, None, axes, job.measure, job.powers)
+    moments = engine.moments(x, mask, None, axes, job.wanted)
     parameters, usable = evaluate(job.rule, moments, job.constants)
     if may_round or method.refuses_nan or not usable:
         train = Training(method.name, summary_of(chunk, moments))

@@ -16,7 +16,7 @@ from fastnorm.core.labels import Labels, arrangement
 from fastnorm.core.schema import Schema
 from fastnorm.core.types import Device, Floats
 from fastnorm.engines.cpu.summaries import merge_moments, merge_stack
-from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Moments, Powers, identity, no_moments
+from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Moments, Powers, Wanted, no_moments
 from fastnorm.sources.chunk import Chunk
 from fastnorm.sources.source import Source
 from fastnorm.sources.weights import broadcast_weights
@@ -149,7 +149,7 @@ def summarize(
     if cov:
         moments, scatter = covariance.summarize(chunk, weights, device)
     else:
-        moments = engine.moments(x, chunk.mask, weights, chunk.axes, identity, powers)
+        moments = engine.moments(x, chunk.mask, weights, chunk.axes, Wanted(powers=powers))
     if weights is not None:
         _check_weight(moments)
     return summary_of(chunk, moments, scatter)

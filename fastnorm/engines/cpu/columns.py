@@ -12,7 +12,7 @@ from fastnorm.core.types import Array, Floats, Ints, Slab
 from fastnorm.engines import cpu, faults
 from fastnorm.engines.jobs import CurveMap, FitAndMap, Product
 from fastnorm.engines.protocol import DenseEngine, Mapper
-from fastnorm.formulas.moments import BOTH_POWERS, Measure, Moments, Powers, identity
+from fastnorm.formulas.moments import EVERYTHING, Moments, Wanted
 from .runtime.threads import side_by_side
 from .summaries import merge_features
 
@@ -39,17 +39,11 @@ def _map(curve_map: CurveMap, axes: Ints, x: ColumnMatrix, mask: None, out: Arra
 
 class ColumnsEngine(DenseEngine):
     def moments(
-        self,
-        x: Array,
-        mask: None,
-        weights: Array,
-        axes: Ints,
-        measure: Measure = identity,
-        powers: Powers = BOTH_POWERS,
+        self, x: Array, mask: None, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
     ) -> Floats:
         def summarize(slab: Slab) -> Floats:
             own = None if weights is None else weights[slab]
-            return cpu.moments(x[slab], None, own, axes, measure, powers)
+            return cpu.moments(x[slab], None, own, axes, wanted)
 
         moments = np.hstack(list(_runner(x, axes)(summarize, _whole_features(x, axes))))
         return merge_features(moments) if len(axes) == 2 else moments

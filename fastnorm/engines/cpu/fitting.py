@@ -23,7 +23,7 @@ from fastnorm.formulas import single
 from fastnorm.formulas.rules import Limits
 from .kernels import fit as kernels
 from .kernels.map import call_of
-from .kernels.moments import wanted_for
+from .kernels.moments import summing_for
 from .runtime.compile import compiled
 from .runtime.threads import Launch, launcher, task_count
 from .simd.memory import NO_WEIGHTS, MatrixType, Spacing
@@ -75,8 +75,8 @@ def _plan(
     assert target
     twin = single.twin_of(job.curve, source[0], target[0]) if HAS_FMA else None
     (curve, split), real = twin or (job.curve, kernels.unsplit), FLOAT32 if twin else FLOAT64
-    call, wanted = call_of(curve), wanted_for(job.measure, job.powers)
-    fit = kernels.Fit._make([Limits, bool, wanted, job.rule, split])
+    call, summing = call_of(curve), summing_for(job.wanted)
+    fit = kernels.Fit._make([Limits, bool, summing, job.rule, split])
     options = np.array(job.constants, np.float64), records.pack(job.limits)
     if _is_short(layout, operands):
         return *_plan_short(layout, operands, real, call, fit), *options

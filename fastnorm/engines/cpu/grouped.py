@@ -14,10 +14,10 @@ from fastnorm.engines.faults import FaultError
 from fastnorm.engines.groups import WithGroups
 from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
-from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Measure, Powers, identity
+from fastnorm.formulas.moments import EVERYTHING, FIELDS, Wanted
 from .kernels import grouped as kernels
 from .kernels.map import call_of
-from .kernels.moments import Wanted, wanted_for
+from .kernels.moments import Summing, summing_for
 from .runtime.compile import compiled
 from .runtime.threads import MOST_TASKS, launcher, task_count
 from .simd.features import fields_type
@@ -60,7 +60,7 @@ class GroupedEngine(WithGroups):
         return slabs.sample_slabs(x, axes, most)
 
     def slab_moments(
-        self, x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted
+        self, x: Array, mask: Array, weights: Array, axes: Ints, summing: Summing
     ) -> Floats:
         codes = self.codes(x, axes)
         matrices = [slabs.matrix_of(each, axes) for each in (x, mask, weights)]
@@ -75,7 +75,7 @@ class GroupedEngine(WithGroups):
             INTEGERS,
             np.dtype(np.int32),
             fields_type(FIELDS),
-            wanted,
+            summing,
             kernels.sum_singly if sizes.features <= 2 else kernels.sum_in_lanes,
         )
         partials = np.empty((ceil_div(sizes.samples, sizes.share), FIELDS, cells))
@@ -86,20 +86,14 @@ class GroupedEngine(WithGroups):
         return merge_stack(partials)
 
     def moments(
-        self,
-        x: Array,
-        mask: Array,
-        weights: Array,
-        axes: Ints,
-        measure: Measure = identity,
-        powers: Powers = BOTH_POWERS,
+        self, x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
     ) -> Floats:
         self._require_memory(x, axes)
-        wanted = wanted_for(measure, BOTH_POWERS)  # sorting the samples takes the time
+        summing = summing_for(Wanted(wanted.measure))  # both powers cost little beside sorting
 
         def of_slab(slab: Slab) -> Floats:
             own_mask, own_weights = (a if a is None else a[slab] for a in (mask, weights))
-            return self.of_slab(slab).slab_moments(x[slab], own_mask, own_weights, axes, wanted)
+            return self.of_slab(slab).slab_moments(x[slab], own_mask, own_weights, axes, summing)
 
         return functools.reduce(merge_moments, map(of_slab, self.slabs(x, axes)))
 

@@ -15,13 +15,12 @@ from fastnorm.engines.faults import NO_FAULT, FaultError
 from fastnorm.engines.jobs import CurveMap, FitAndMap
 from fastnorm.engines.protocol import Engine, Mapper
 from fastnorm.formulas.moments import (
-    BOTH_POWERS,
+    EVERYTHING,
     FIELDS,
     MAX_CANCELLATION,
     Measure,
     Moments,
-    Powers,
-    identity,
+    Wanted,
     magnitude,
     presence,
     value_near_mean,
@@ -192,15 +191,9 @@ def _map(curve_map: CurveMap, axes: Ints, x: SparseMatrix, mask: None, out: Spar
 
 class SparseEngine(Engine):
     def moments(
-        self,
-        x: Array,
-        mask: None,
-        weights: Array,
-        axes: Ints,
-        measure: Measure = identity,
-        powers: Powers = BOTH_POWERS,
+        self, x: Array, mask: None, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
     ) -> Floats:
-        moments = _per_feature(x, *_axis_and_weights(x, weights, axes), measure)
+        moments = _per_feature(x, *_axis_and_weights(x, weights, axes), wanted.measure)
         return summaries.merge_features(moments) if len(axes) == 2 else moments
 
     def mapper(self, curve_map: CurveMap, x: Array, mask: None, out: Array, axes: Ints) -> Mapper:

@@ -13,9 +13,9 @@ from fastnorm.core.types import Array, DType, Floats, Ints
 from fastnorm.engines.faults import NO_FAULT, check_report
 from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
-from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Measure, Powers, identity
+from fastnorm.formulas.moments import EVERYTHING, FIELDS, Wanted
 from .kernels.map import CurveCall, MapLoop, call_of, map_across, map_along, map_task
-from .kernels.moments import SumLoop, moments_task, sum_across, sum_along, sum_wide, wanted_for
+from .kernels.moments import SumLoop, moments_task, sum_across, sum_along, sum_wide, summing_for
 from .runtime.threads import BATCH_BYTES, Launch
 from .simd.features import aligned, fields_type
 from .simd.vector import HAS_FMA
@@ -46,23 +46,23 @@ def _kept_too(axis: int, shape: Ints, axes: Ints) -> tuple[Ints, int]:
 
 @_remembered
 def _plan_moments(
-    shape: Ints, axes: Ints, operands: OperandTypes, measure: Measure, powers: Powers
+    shape: Ints, axes: Ints, operands: OperandTypes, wanted: Wanted
 ) -> tuple[Launch, Layout, Any, Ints] | int:
     """The plan, or else a `short_axis` to keep."""
     layout = canonical(shape, axes, operands)
     if (short := short_axis(layout, axes, operands[0][1])) is not None:
         return short
     tiling = tile(layout, operands, Work.REDUCE)
-    wanted, loop = wanted_for(measure, powers), sum_loop(tiling, operands[2] is not None)
-    launch = tiling.launcher(moments_task, fields_type(FIELDS), wanted, loop)
+    summing, loop = summing_for(wanted), sum_loop(tiling, operands[2] is not None)
+    launch = tiling.launcher(moments_task, fields_type(FIELDS), summing, loop)
     return launch, layout, tiling.geometry, (tiling.shares, FIELDS, layout.features)
 
 
-def _moments(x: Array, mask: Array, weights: Array, axes: Ints, *wanted: Any) -> Floats:
-    plan = _plan_moments(x.shape, axes, operand_types(x, mask, weights), *wanted)
+def _moments(x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted) -> Floats:
+    plan = _plan_moments(x.shape, axes, operand_types(x, mask, weights), wanted)
     if isinstance(plan, int):
         (others, before), size = _kept_too(plan, x.shape, axes), x.shape[plan]
-        cube = _moments(x, mask, weights, others, *wanted).reshape(FIELDS, before, size, -1)
+        cube = _moments(x, mask, weights, others, wanted).reshape(FIELDS, before, size, -1)
         return merge_stack(cube.transpose(2, 0, 1, 3).reshape(size, FIELDS, -1))
     launch, layout, geometry, shape = plan
     partials = np.empty(shape)
@@ -71,18 +71,13 @@ def _moments(x: Array, mask: Array, weights: Array, axes: Ints, *wanted: Any) ->
 
 
 def moments(
-    x: Array,
-    mask: Array,
-    weights: Array,
-    axes: Ints,
-    measure: Measure = identity,
-    powers: Powers = BOTH_POWERS,
+    x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
 ) -> Floats:
     if x.nbytes <= _LONGEST_LAUNCH:
-        return _moments(x, mask, weights, axes, measure, powers)
+        return _moments(x, mask, weights, axes, wanted)
     # Longer tasks would hold up Ctrl-C, and more of them would each need room for their moments.
     parts = slabs.cut_samples(axes, _LONGEST_LAUNCH // x.itemsize, x, mask, weights)
-    each = (_moments(a, b, c, axes, measure, powers) for a, b, c in parts)
+    each = (_moments(a, b, c, axes, wanted) for a, b, c in parts)
     return functools.reduce(merge_moments, each)
 
 

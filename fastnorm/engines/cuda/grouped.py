@@ -15,7 +15,7 @@ from fastnorm.engines import scratch
 from fastnorm.engines.groups import CountsInGroups
 from fastnorm.engines.jobs import CurveMap
 from fastnorm.engines.protocol import Mapper
-from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Measure, Powers, identity
+from fastnorm.formulas.moments import EVERYTHING, FIELDS, Wanted
 from fastnorm.formulas.radix import Buckets, Tree
 from . import selection, strided
 from .kernels import grouped as kernels
@@ -47,13 +47,7 @@ class GroupedEngine(CountsInGroups):
         return scratch.sample_slabs(x, axes)
 
     def moments(
-        self,
-        x: Array,
-        mask: Array,
-        weights: Array,
-        axes: Ints,
-        measure: Measure = identity,
-        powers: Powers = BOTH_POWERS,
+        self, x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
     ) -> Floats:
         self._require_memory(x, axes)
         order, starts = in_order(self.codes(x, axes), self._groups)
@@ -68,7 +62,7 @@ class GroupedEngine(CountsInGroups):
                 np.empty((FIELDS, cells)),
             )
             partials = room.address + total.nbytes
-            kernel = kernels.pieces_kernel(x.dtype, None if w is None else w.dtype, measure)
+            kernel = kernels.pieces_kernel(x.dtype, None if w is None else w.dtype, wanted.measure)
             arguments = (
                 table_of(x, w or x, axes),
                 parts,

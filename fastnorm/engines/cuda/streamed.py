@@ -27,15 +27,7 @@ from fastnorm.engines.faults import FaultError, write_by_slabs
 from fastnorm.engines.groups import WithGroups
 from fastnorm.engines.jobs import CurveMap, Product
 from fastnorm.engines.protocol import DenseEngine, Mapper
-from fastnorm.formulas.moments import (
-    BOTH_POWERS,
-    Measure,
-    Moments,
-    Powers,
-    identity,
-    merge,
-    no_moments,
-)
+from fastnorm.formulas.moments import EVERYTHING, Moments, Wanted, merge, no_moments
 from . import products, strided
 from .grouped import GroupedEngine
 from .runtime import gpu, memory
@@ -149,17 +141,11 @@ def _map_slabs(
 
 class StreamedEngine(DenseEngine):
     def moments(
-        self,
-        x: Array,
-        mask: Array,
-        weights: Array,
-        axes: Ints,
-        measure: Measure = identity,
-        powers: Powers = BOTH_POWERS,
+        self, x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
     ) -> Floats:
         def summarize(slab: Slab) -> tuple[Slab, Floats]:
             values, sent = _send(x, mask, slab), _send_weights(weights, slab)
-            return slab, strided.moments(values, None, sent, axes, measure, powers)
+            return slab, strided.moments(values, None, sent, axes, wanted)
 
         total = np.array(no_moments(np.zeros(kept_items(x.shape, axes))))
         for slab, found in _in_stages(summarize, _slabs(x, mask, weights)):
@@ -201,17 +187,11 @@ class StreamedGroups(WithGroups):
         return GroupedEngine(self._codes, self._groups).of_slab(slab)
 
     def moments(
-        self,
-        x: Array,
-        mask: Array,
-        weights: Array,
-        axes: Ints,
-        measure: Measure = identity,
-        powers: Powers = BOTH_POWERS,
+        self, x: Array, mask: Array, weights: Array, axes: Ints, wanted: Wanted = EVERYTHING
     ) -> Floats:
         def summarize(slab: Slab) -> Floats:
             values, sent = _send(x, mask, slab), _send_weights(weights, slab)
-            return self._on_gpu(slab).moments(values, None, sent, axes, measure)
+            return self._on_gpu(slab).moments(values, None, sent, axes, wanted)
 
         return functools.reduce(merge_moments, _in_stages(summarize, self.slabs(x, axes)))
 

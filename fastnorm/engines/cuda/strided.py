@@ -17,7 +17,7 @@ from fastnorm.engines.faults import NO_FAULT, check_report
 from fastnorm.engines.jobs import CurveMap, FitAndMap
 from fastnorm.engines.protocol import Mapper
 from fastnorm.formulas import single
-from fastnorm.formulas.moments import BOTH_POWERS, FIELDS, Measure, Powers, identity
+from fastnorm.formulas.moments import EVERYTHING, FIELDS, Wanted
 from .grid import Launch, plan_launches, power_of_two_within
 from .kernels.fit import fit_and_map_kernel, fit_kernel, rows_kernel
 from .kernels.indexing import Table
@@ -143,11 +143,11 @@ class _Reduction:
         self._parts = sum(launch.parts for launch in self._launches)
         self.size = 8 * FIELDS * self.layout.features * self._parts
 
-    def enqueue(self, partials: int, measure: Measure, powers: Powers) -> None:
+    def enqueue(self, partials: int, wanted: Wanted) -> None:
         x, w, features, address = self._x, self._w, self.layout.features, partials
         for launch in self._launches:
             weights = (w.dtype, 1 if launch.one_weight else launch.vector) if w else (None, 1)
-            summing = Summing(x.dtype, launch.vector, launch.owned, measure, powers, *weights)
+            summing = Summing(x.dtype, launch.vector, launch.owned, *wanted, *weights)
             enqueue(
                 moments_kernel(summing), launch, self._device, x, w.address if w else 0, address
             )
@@ -159,19 +159,14 @@ class _Reduction:
 
 
 def moments(
-    x: DeviceArray,
-    mask: None,
-    weights: Any,
-    axes: Ints,
-    measure: Measure = identity,
-    powers: Powers = BOTH_POWERS,
+    x: DeviceArray, mask: None, weights: Any, axes: Ints, wanted: Wanted = EVERYTHING
 ) -> Floats:
     with working_on(x) as device:
         memory.refuse_capture(x.stream)
         w = None if weights is None else weights_on_device(weights, x, device)
         reduction = _Reduction(x, w, axes, device)
         partials = memory.workspace(x, device, reduction.size)
-        reduction.enqueue(partials.address, measure, powers)
+        reduction.enqueue(partials.address, wanted)
         total = np.empty((FIELDS, reduction.layout.features))
         gpu.copy_to_host(total, partials.address, x.stream)
     return reduction.layout.to_c_order(total)
@@ -261,7 +256,7 @@ def _in_three_steps(
 
     def run(room: int, faults: int) -> None:
         fitted = room + reduction.size
-        reduction.enqueue(room, job.measure, job.powers)
+        reduction.enqueue(room, job.wanted)
         arguments = room, features, fitted, job.constants, job.limits, faults
         launch_threads(fit, device, x.stream, features, *arguments)
         for kernel, launch in _map_launches(mapping.curve, rows, x, out, axes, device, True)[1]:

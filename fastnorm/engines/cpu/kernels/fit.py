@@ -31,7 +31,7 @@ from ..simd.transpose import load_columns, packed_length, store_columns
 from ..simd.vector import LANES, all_of_first, all_true, every_lane, first_true, widened
 from ..tiling import MAX_STRIP, Geometry, Operands, region_of
 from .map import CurveCall, MapLoop, map_region
-from .moments import AHEAD, Inputs, Run, SumLoop, Wanted, sum_plain, summarize
+from .moments import AHEAD, Inputs, Run, SumLoop, Summing, sum_plain, summarize
 
 MAX_SHORT = 64  # samples in a feature that `short_task` takes
 _PARAMETERS = single.ROWS
@@ -41,7 +41,7 @@ _BATCH, _HELD = 16 * LANES, 256  # features at a time, and vectors of their samp
 class Fit(NamedTuple):
     limits: Limits
     dry_run: bool  # whether to stop after checking that each feature can be fitted
-    wanted: Wanted
+    summing: Summing
     rule: Rule
     split: Callable[..., Any]  # a `single.Split`, or `unsplit`
 
@@ -76,7 +76,7 @@ def fit_and_map_task(
     """Fit a strip of whole features, and then map it."""
     region, (x, mask, _) = region_of(task, g), operands
     moments, parameters = stack_matrix(FIELDS, MAX_STRIP), stack_like(x, _PARAMETERS, MAX_STRIP)
-    inputs = Inputs(in_float64(x), in_float64(mask), no_weights, fit.wanted)
+    inputs = Inputs(in_float64(x), in_float64(mask), no_weights, fit.summing)
     summarize(moments, inputs, g, region, loops[0])
     if not _fit_features(moments, region.width, call, fit):
         return UNUSABLE
@@ -146,9 +146,9 @@ def put_columns(
 
 
 @formula
-def _moments_of(held: Matrix, samples: int, wanted: Wanted) -> Moments:
+def _moments_of(held: Matrix, samples: int, summing: Summing) -> Moments:
     """With so few samples, any one of them is a good shift."""
-    (measure, linear, square), zero = wanted, every_lane(0.0)
+    (measure, linear, square), zero = summing, every_lane(0.0)
     run, is_range = Run(0, 0, samples, 1, 0, 0, 0), not (linear() or square())
     shift = measure(widened(load(held, 0, 0, LANES))) if linear() else zero
     sums = sum_plain(held, measure, shift, run, is_range)
@@ -184,7 +184,7 @@ def short_task(
         for at in range(0, width, LANES):
             held = view_at(room, size * samples * at, size * LANES, size)
             hold(held, x, (first + at) * sizes.x.feature, sizes.x, min(width - at, LANES), samples)
-            store_features(moments, at, LANES, _moments_of(held, samples, fit.wanted))
+            store_features(moments, at, LANES, _moments_of(held, samples, fit.summing))
         if not _fit_features(moments, width, call, fit):
             return UNUSABLE
         for at in range(0, width, LANES):

@@ -11,7 +11,7 @@ from ..simd.pointers import as_reals, look_up
 from ..simd.vector import LANES, every_lane, lane
 from ..tiling import Operands
 from .map import CurveCall, map_across, map_vector
-from .moments import AHEAD, Inputs, Wanted, merge_tile, put_in_lane, take, value_at
+from .moments import AHEAD, Inputs, Summing, merge_tile, put_in_lane, take, value_at
 
 STRIP = 256  # features in a task
 _TILE = 256  # samples that are summed between merges
@@ -137,7 +137,7 @@ def moments_task(
     codes: Any,
     room: Any,
     partials: Matrix,
-    wanted: Wanted,
+    summing: Summing,
     sum_tile: Any,
 ) -> int:
     """Write a region's moments to `partials`, of shape (shares, FIELDS, groups, features).
@@ -145,7 +145,7 @@ def moments_task(
     Each block of samples is put in order by group, so that a group's are summed in registers.
     """
     share, start, stop, first, last = _region(task, sizes)
-    inputs = Inputs(*_placed(operands, sizes), wanted)
+    inputs = Inputs(*_placed(operands, sizes), summing)
     groups = sizes.groups
     cells = sizes.groups * sizes.features
     total = view_at(partials, 8 * share * FIELDS * cells, 8 * cells, 8)

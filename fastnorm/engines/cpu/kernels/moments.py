@@ -13,8 +13,8 @@ from fastnorm.formulas.moments import (
     FIELDS,
     Measure,
     Moments,
-    Powers,
     Sums,
+    Wanted,
     about_zero,
     add,
     add_where,
@@ -60,7 +60,7 @@ from ..simd.vector import (
 from ..tiling import MAX_STRIP, RUN, Geometry, Operands, Region, operands_at, region_of, run_length
 
 
-class Wanted(NamedTuple):
+class Summing(NamedTuple):
     """What to take the moments of, and which sums. The others are compiled out."""
 
     measure: Measure
@@ -68,15 +68,15 @@ class Wanted(NamedTuple):
     square: Callable[[], bool]
 
 
-def wanted_for(measure: Measure, powers: Powers) -> Wanted:
-    return Wanted(measure, constant(1 in powers), constant(2 in powers))
+def summing_for(wanted: Wanted) -> Summing:
+    return Summing(wanted.measure, constant(1 in wanted.powers), constant(2 in wanted.powers))
 
 
 class Inputs(NamedTuple):
     x: Matrix
     mask: Matrix
     weights: Matrix
-    wanted: Wanted
+    summing: Summing
 
 
 type SumLoop = Callable[[Matrix, Inputs, Geometry, int, int], None]
@@ -115,7 +115,7 @@ def _is_plain(inputs: Inputs) -> bool:
 @formula
 def value_at(inputs: Inputs, row: int, column: int, count: int) -> Real:
     visible = load(inputs.mask, row, column, count) == 0.0
-    return inputs.wanted.measure(where(visible, load(inputs.x, row, column, count), NAN))
+    return inputs.summing.measure(where(visible, load(inputs.x, row, column, count), NAN))
 
 
 @formula
@@ -155,7 +155,7 @@ def sum_plain(x: Matrix, measure: Measure, shift: Real, run: Run, checked: bool)
 @formula
 def _sum_run(inputs: Inputs, shift: Real, run: Run, no_nan: bool) -> tuple[Sums, bool]:
     """Sum whole vectors, and say if none had NaN. `no_nan` is a guess that skips the checks."""
-    x, (measure, linear, square) = inputs.x, inputs.wanted
+    x, (measure, linear, square) = inputs.x, inputs.summing
     if not _is_plain(inputs):
         sums = no_sums(every_lane(0.0))
         for step in range(run.steps):
@@ -220,7 +220,7 @@ def merge_tile(
     total: Matrix, column: int, first: Real, no_nan: bool, sum_tile: Any, inputs: Inputs, tile: Any
 ) -> bool:
     """Merge a tile into `total`, summing it again about its own mean if the sums cancelled."""
-    (measure, linear, square), zero = inputs.wanted, every_lane(0.0)
+    (measure, linear, square), zero = inputs.summing, every_lane(0.0)
     so_far, first = features_at(total, column, LANES), measure(first)
     shift = where(abs(first) < INF, first, so_far[1])
     for attempt in range(1, _ATTEMPTS + 1):
@@ -273,24 +273,24 @@ def sum_wide(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int
 
     It reads a few rows at a time, and keeps the sums in memory between them, until it meets NaN.
     """
-    x, wanted, zero = inputs.x, inputs.wanted, every_lane(0.0)
+    x, summing, zero = inputs.x, inputs.summing, every_lane(0.0)
     running, top, no_nan = stack_matrix(5, MAX_STRIP), 0, height > 0
     while top < height and no_nan:
         band = Band(top, min(_TALL if top else g.band, height - top), width, 0)
         for column in range(0, width, LANES):
-            first = wanted.measure(load(x, top, column, width - column))
-            shift = first if wanted.linear() else zero
+            first = summing.measure(load(x, top, column, width - column))
+            shift = first if summing.linear() else zero
             store_features(running, column, LANES, (shift, *no_sums(zero)[1:]))
         for row in range(top, top + band.rows, _FEW):
             for column in range(0, width - LANES + 1, LANES):
                 shift, linear, square, low, high = load_features(running, column, LANES)
-                shift = shift if wanted.linear() else zero  # as a constant, which costs nothing
+                shift = shift if summing.linear() else zero  # as a constant, which costs nothing
                 sums = Sums(zero, linear, square, low, high)
                 for step in range(min(_FEW, top + band.rows - row)):
                     prefetch(x, row + step + _FEW, column)
-                    value = wanted.measure(load(x, row + step, column, LANES))
+                    value = summing.measure(load(x, row + step, column, LANES))
                     sums = add_where(zero == 0.0, sums, value, zero + 1.0, shift)
-                sums = sums if wanted.square() else without_squares(sums, zero)
+                sums = sums if summing.square() else without_squares(sums, zero)
                 store_features(running, column, LANES, (shift, *sums[1:]))
         for column in range(0, width, LANES):
             first, tile = load(x, top, column, width - column), (running, band, column)
@@ -298,7 +298,9 @@ def sum_wide(total: Matrix, inputs: Inputs, g: Geometry, width: int, height: int
         top += band.rows
     if top < height:
         rest = view_at(x, top * g.row_steps[0], g.row_steps[0], g.column_steps[0])
-        sum_across(total, Inputs(rest, inputs.mask, inputs.weights, wanted), g, width, height - top)
+        sum_across(
+            total, Inputs(rest, inputs.mask, inputs.weights, summing), g, width, height - top
+        )
 
 
 @formula
@@ -327,7 +329,7 @@ def summarize(total: Matrix, inputs: Inputs, g: Geometry, region: Region, loop: 
     while sample < region.stop:
         height = run_length(g, sample, region.stop)
         x, mask, weights = operands_at(inputs[:3], g, region.feature, sample)
-        loop(total, Inputs(x, mask, weights, inputs.wanted), g, region.width, height)
+        loop(total, Inputs(x, mask, weights, inputs.summing), g, region.width, height)
         sample += height
     while period > region.width:  # merge the joined rows, whose number is a power of two
         period //= 2
@@ -337,12 +339,12 @@ def summarize(total: Matrix, inputs: Inputs, g: Geometry, region: Region, loop: 
 
 @formula
 def moments_task(
-    task: int, g: Geometry, operands: Operands, partials: Matrix, wanted: Wanted, loop: SumLoop
+    task: int, g: Geometry, operands: Operands, partials: Matrix, summing: Summing, loop: SumLoop
 ) -> int:
     """Write a region's moments to `partials`, of shape (shares, FIELDS, features)."""
     region = region_of(task, g)
     total = stack_matrix(FIELDS, MAX_STRIP)
-    summarize(total, Inputs(*operands, wanted), g, region, loop)
+    summarize(total, Inputs(*operands, summing), g, region, loop)
     first = region.start // g.share * FIELDS * g.features + region.feature
     target = view_at(partials, 8 * first, 8 * g.features, 8)
     for column in range(0, region.width, LANES):
