@@ -138,3 +138,11 @@ def test_a_damaged_matrix_is_refused(form, part, at, value):
     getattr(x, part)[at] = value
     with pytest.raises(ValueError, match="damaged sparse matrix"):
         fn.stats(x)
+
+
+def test_a_failed_norm_in_place_overwrites_nothing():
+    x = sparse.eye_array(1000, format="csr") * 3
+    x.data[-1] = np.inf
+    with pytest.raises(ValueError, match="999 contains infinity"):
+        fn.unit_norm(x, out=x)
+    assert_array_equal(x.data[:-1], 3)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastnorm.arrays.sparse import SparseMatrix
 from fastnorm.core import slabs
-from fastnorm.core.dtypes import FLOAT64
+from fastnorm.core.dtypes import FLOAT32, FLOAT64
 from fastnorm.core.records import pack
 from fastnorm.core.types import Array, Floats, Ints
 from fastnorm.engines.faults import NO_FAULT, FaultError
@@ -29,7 +29,7 @@ from fastnorm.formulas.rules import Limits
 from . import summaries
 from .kernels import sparse as kernels
 from .kernels.map import call_of
-from .runtime.compile import compiled
+from .runtime.compile import compiled, constant
 from .runtime.threads import MOST_TASKS, launcher, task_count
 from .selection import select
 from .simd.features import fields_type
@@ -207,20 +207,19 @@ class SparseEngine(Engine):
 
     def fit_and_map(self, job: FitAndMap, x: Array, mask: None, out: Array, axes: Ints) -> bool:
         """Only for the norms of lines."""
-        if job.measure is not magnitude or axes != (x.line_axis,):
+        plain = out.dtype in (FLOAT32, FLOAT64)
+        if not (plain and job.measure is magnitude and axes == (x.line_axis,)):
             return False
-        parameters = np.empty((2, x.lines))
-        kinds = (
-            kernels.Stored(x.dtype, None, None, int, job.measure),
-            Limits,
-            fields_type(2),
-            job.rule,
+        stored = kernels.Stored(x.dtype, None, None, int, job.measure)
+        kinds = stored, Limits, bool, out.dtype, job.rule, job.curve, constant(1 in job.powers)
+        arrays = x.values, None, None, pack(x.lines), pack(job.limits)
+        # In place, find any line that cannot be fitted before overwriting the others.
+        passes = (True, False) if np.may_share_memory(x.values, out.values) else (False,)
+        reports = (
+            _run(kernels.norm_task, x, _cuts(x), kinds, *arrays, pack(dry), out.values)
+            for dry in passes
         )
-        arrays = x.values, None, None, pack(x.lines), pack(job.limits), parameters
-        if _run(kernels.fit_task, x, _cuts(x), kinds, *arrays) != NO_FAULT:
-            return False
-        _map(CurveMap(job.curve, parameters, job.constants), axes, x, mask, out)
-        return True
+        return all(report == NO_FAULT for report in reports)
 
 
 def _transposed(x: SparseMatrix) -> SparseMatrix:

@@ -99,14 +99,9 @@ _SHORT_CURVES: set[Curve] = {*single.CURVES, curves.linear, curves.linear_invers
 _SHORT_CURVES |= {curves.normed, curves.unit_interval, curves.interval, curves.interval_inverse}
 
 
-def _is_short(curve: Curve) -> bool:
-    made_of = getattr(curve, "made_of", ())
-    return all(map(_is_short, made_of[1:3])) if made_of else curve in _SHORT_CURVES
-
-
 def call_of(curve: Curve, refused: Predicate = never) -> CurveCall:
     """The parameter for a task's `CurveCall`."""
-    map_group = in_groups if _is_short(curve) else one_by_one
+    map_group = in_groups if curve in _SHORT_CURVES else one_by_one
     return CurveCall(curve, fields_type(0), refused, map_group)
 
 

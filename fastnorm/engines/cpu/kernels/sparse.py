@@ -1,9 +1,11 @@
 """Kernels for the stored values of a sparse matrix. They leave its zeros to their caller."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastnorm.engines.faults import NO_FAULT, UNUSABLE
 from fastnorm.formulas import moments
+from fastnorm.formulas.curves import Curve
 from fastnorm.formulas.ops import formula
 from fastnorm.formulas.rules import Limits, Rule, is_usable
 from ..simd.features import load_features, stack_matrix, store_features
@@ -141,14 +143,21 @@ def across_task(task: int, lines: Lines, stored: Stored, partials: Any, room: An
 
 
 @formula
-def fit_task(
-    task: int, lines: Lines, stored: Stored, limits: Limits, out: Matrix, rule: Rule
+def norm_task(
+    task: int,
+    lines: Lines,
+    stored: Stored,
+    limits: Limits,
+    dry_run: bool,
+    out: Any,
+    rule: Rule,
+    curve: Curve,
+    linear: Callable[[], bool],
 ) -> int:
-    """Write each line's two parameters to `out`, for a rule to which zeros do not matter."""
-    (cuts, starts, _), (values, _, _, features, measure) = lines, stored
-    parameters, complete = view_at(out, 0, 8 * features, 8), limits.fewest > 0
-    staged, end = stack_matrix(SUMS, BATCH), cuts[task + 1]
-    step = (address_of(staged, 1, 0) - address_of(staged, 0, 0)) // 8
+    """Divide each line by its norm, which cannot overflow. The lines share their divisions."""
+    (cuts, starts, _), (values, _, _, _, measure) = lines, stored
+    staged, end, complete = stack_matrix(SUMS, BATCH), cuts[task + 1], limits.fewest > 0
+    cells, step = as_reals(staged), (address_of(staged, 1, 0) - address_of(staged, 0, 0)) // 8
     for first in range(cuts[task], end, BATCH):
         count = min(BATCH, end - first)
         for i in range(count):
@@ -159,14 +168,19 @@ def fit_task(
                     sums = moments.add_where(True, sums, x, 1.0, 0.0)
                 elif complete:
                     return UNUSABLE
-            _write(as_reals(staged), i, step, sums)
+            _write(cells, i, step, sums if linear() else moments.Sums(sums[0], 0.0, *sums[2:]))
         for i in range(0, count, LANES):
             totals = moments.Sums(*load_features(staged, i, count - i))
-            m = moments.from_sums(totals, every_lane(0.0))
+            zero = every_lane(0.0)
+            m = moments.from_sums(totals, zero) if linear() else moments.about_zero(totals, zero)
             factor, scale = rule(m, ())
             if not all_of_first(count - i, is_usable(m, factor, scale)):
                 return UNUSABLE
-            store_features(parameters, first + i, count - i, (factor, 1.0 / scale))
+            store_features(staged, i, LANES, (factor, 1.0 / scale))
+        for i in range(0 if dry_run else count):
+            feature = cells[i], cells[step + i]
+            for k in range(starts[first + i], starts[first + i + 1]):
+                out[k] = curve(values[k] * 1.0, feature, ())
     return NO_FAULT
 
 
